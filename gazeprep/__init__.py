@@ -26,9 +26,9 @@ _EXPORTS = {
     "diff": "sharing.diff",
     "export": "exports.export",
     "train": "training.train",
-    "evaluate": "training.evaluate",
-    "predict": "training.predict",
-    "experiment": "training.experiment",
+    "evaluate": "evaluation.evaluate",
+    "predict": "prediction.predict",
+    "experiment": "experiments.experiment",
 }
 
 

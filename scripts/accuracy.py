@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 import gazeprep
+from gazeprep.datasets.manifest import load_manifest
+from gazeprep.evaluation.scoring import Score
+from gazeprep.experiments.off_axis import write_off_axis
 from gazeprep.geometry import angle_between, rotate
-from gazeprep.manifest import load_manifest
 from gazeprep.pipeline.cluster import local_cluster
 from gazeprep.training.inference import infer
-from gazeprep.training.off_axis import write_off_axis
-from gazeprep.training.scoring import Score
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import numpy as np
 
 import gazeprep
 from bench.harness import Bench, Table
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.contact import EyeContactDetector, GlanceRule, NoContactCluster, Settings, Timeline, origin_from_box
 from gazeprep.contact.clusters import find_clusters
 from gazeprep.contact.evaluation import Evaluation, score

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gazeprep.strict_json import strict_json
+from gazeprep._util.strict_json import strict_json
 
 DATASETS = ("mpii", "xgaze", "eyediap", "eve")
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.cluster import OPTICS
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.contact.plane import plane_points
 from gazeprep.contact.settings import Settings, span_mm
 from gazeprep.errors import GazeprepError, UsageError

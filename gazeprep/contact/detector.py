@@ -11,12 +11,12 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 from safetensors import SafetensorError, safe_open
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.durable import publish, write_file
 from gazeprep.contact.clusters import Clusters, find_clusters, require_device
 from gazeprep.contact.settings import Settings
 from gazeprep.contact.svm import Svm, fit_svm
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.store.durable import publish, write_file
 
 _HEADER, _FORMAT_VERSION = "gazeprep.contact", 1
 

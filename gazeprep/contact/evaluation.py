@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.names import Names
+from gazeprep._util.paths import PathLike
 from gazeprep.contact import plots
 from gazeprep.contact.clusters import NoContactCluster, find_clusters
 from gazeprep.contact.detector import EyeContactDetector
@@ -16,8 +18,6 @@ from gazeprep.contact.outputs import claim, write_json
 from gazeprep.contact.scores import BUCKETS, Score, best_threshold, camera_angle, head_bucket
 from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.names import Names
-from gazeprep.paths import PathLike
 from gazeprep.store.reader import Store
 
 METHODS = ("unsupervised", "supervised", "gaze_angle")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gazeprep._util.names import Names
+from gazeprep._util.paths import PathLike
 from gazeprep.contact.clusters import NoContactCluster
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import Observations, Stores, model_checksum, observe
 from gazeprep.contact.outputs import claim
 from gazeprep.contact.plots import plot_plane
-from gazeprep.names import Names
-from gazeprep.paths import PathLike
 
 
 @dataclass(frozen=True)

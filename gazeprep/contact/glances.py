@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gazeprep.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, run_starts
 from gazeprep.errors import UsageError
 
 CONTACT, AWAY, UNKNOWN = "contact", "away", "unknown"

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.names import Names, name_list
+from gazeprep._util.paths import PathLike
 from gazeprep.contact.plane import origin_from_box
 from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
-from gazeprep.names import Names, name_list
-from gazeprep.paths import PathLike
 from gazeprep.status import BAD_MEDIA
 from gazeprep.store.reader import Store, select_runs
 from gazeprep.views.faces import DETECTED_BOX_MM

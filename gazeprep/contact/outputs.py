@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.paths import in_store
+from gazeprep._util.strict_json import strict_json
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.paths import in_store
-from gazeprep.strict_json import strict_json
 
 
 def claim(path: str | os.PathLike[str], overwrite: bool) -> Path:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from gazeprep.arrays import finite_rows
+from gazeprep._util.arrays import finite_rows
 from gazeprep.contact.clusters import Clusters
 from gazeprep.contact.glances import AWAY, CONTACT, UNKNOWN, Timeline
 from gazeprep.contact.scores import BUCKETS, Score

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.names import Names
+from gazeprep._util.paths import PathLike
+from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import IDENTITY, Observations, Stores, model_checksum, observe
 from gazeprep.contact.outputs import claim
 from gazeprep.datasets.custom_sheet import read_sheet
 from gazeprep.datasets.files import BadFile
 from gazeprep.errors import GazeprepError
-from gazeprep.names import Names
-from gazeprep.paths import PathLike
-from gazeprep.spreadsheet import write_csv
 
 RECORDING = IDENTITY[:3]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import angle_between
 
 BUCKET_EDGES = (-20, -10, 10, 20)  # degrees

@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.svm import SVC
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError
 

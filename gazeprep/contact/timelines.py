@@ -10,6 +10,8 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from gazeprep._util.paths import PathLike
+from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.fitting import fit_observed
 from gazeprep.contact.glances import GlanceRule, Timeline
@@ -18,8 +20,6 @@ from gazeprep.contact.outputs import claim, write_json
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.paths import PathLike
-from gazeprep.spreadsheet import write_csv
 
 log = logging.getLogger(__name__)
 _TIMELINES_PER_PICTURE = 16

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.files import BadFile
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.datasets.text_tables import TextTable

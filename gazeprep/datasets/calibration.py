@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.files import BadFile, read_text
 from gazeprep.geometry.camera import is_centred
 

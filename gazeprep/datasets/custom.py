@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import read_opencv_calibration
 from gazeprep.datasets.custom_columns import check_header, groups_of
@@ -25,13 +25,13 @@ from gazeprep.datasets.custom_labels import (
 from gazeprep.datasets.custom_media import is_media, is_video, key_field, media_below, picture_size, relative_path
 from gazeprep.datasets.custom_sheet import Sheet, read_sheet
 from gazeprep.datasets.files import BadFile, Listing, locate
+from gazeprep.datasets.manifest import load_manifest, load_protocol
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import KEY_FIELDS, Table
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.geometry import intrinsics_from_fov
-from gazeprep.manifest import load_manifest, load_protocol
-from gazeprep.media import MediaError
-from gazeprep.video_index import probe_video
+from gazeprep.media.headers import MediaError
+from gazeprep.media.video_index import probe_video
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.custom_columns import GROUPS, extras_of, groups_of
 from gazeprep.datasets.custom_sheet import Sheet

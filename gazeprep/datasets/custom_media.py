@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from gazeprep.media import MediaError, open_media, picture_header
+from gazeprep.media.headers import MediaError, open_media, picture_header
 
 VIDEOS = (".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv")
 # The last four cannot be decoded. They are listed so that they are reported, not passed over.

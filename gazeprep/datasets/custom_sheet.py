@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.files import BadFile, opening, read_text
 
 MAX_BYTES = 256 * 2**20

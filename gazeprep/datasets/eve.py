@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets import layouts
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, size_if_centred
 from gazeprep.datasets.files import BadFile, Listing, locate, read_text
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check
@@ -26,7 +27,6 @@ from gazeprep.geometry import (
     unit,
 )
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68
-from gazeprep.manifest import load_manifest
 
 _SIZE = (1920, 1080)
 _FPS = {"basler": 60, "webcam_c": 30, "webcam_l": 30, "webcam_r": 30}

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets import layouts
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.eyediap_files import Camera, FrameTable, is_rotation, read_camera, read_frames, read_states
 from gazeprep.datasets.files import BadFile, Listing, locate
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check
@@ -20,7 +21,6 @@ from gazeprep.datasets.table import Check, Table
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry import angle_between, gaze_to_pitchyaw, nearest_rotation, project, rotate, transpose, unit
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
-from gazeprep.manifest import load_manifest
 
 _FPS = 30
 _HALF_TURN = np.diag([1.0, -1.0, -1.0])  # EYEDIAP's head frame has y up and z out of the face

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.account import Account, repeats
 from gazeprep.datasets.calibration import checked_intrinsics
 from gazeprep.datasets.files import BadFile, read_text

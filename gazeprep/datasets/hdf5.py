@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from h5py import h5d, h5f, h5p, h5s, h5t
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.files import FILE_ERRNOS, BadFile
 
 _H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)

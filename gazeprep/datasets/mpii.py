@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets import layouts
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, checked_lens, size_if_centred
 from gazeprep.datasets.files import BadFile, Listing, holds_pictures, locate, opening
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check, reprojection_mm
@@ -17,7 +18,6 @@ from gazeprep.datasets.table import Table
 from gazeprep.datasets.text_tables import numbers_in, read_table
 from gazeprep.geometry import rotvec_to_matrix
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, pose_points
-from gazeprep.manifest import load_manifest
 
 CAMERA = "webcam"
 _SIZE = (1280, 720)

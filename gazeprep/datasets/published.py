@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.files import BadFile
+from gazeprep.datasets.manifest import load_manifest, load_protocol
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import Table
 from gazeprep.errors import UsageError
-from gazeprep.manifest import load_manifest, load_protocol
 
 _CARD = ("title", "licence", "citation", "url", "head_model", "origin")
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
 
+from gazeprep._util.names import Names, name_list
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import UsageError
-from gazeprep.names import Names, name_list
 
 # Another package adds a reader by naming, in this group, a callable (raw: Path, selection: Selection) -> Release.
 ENTRY_POINT_GROUP = "gazeprep.datasets"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import unit
 
 KEY_FIELDS = ("subject", "recording", "camera_id", "frame")

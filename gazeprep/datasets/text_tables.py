@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.files import BadFile, read_text
 
 _LARGEST = 1e9  # no length, angle or pixel comes near; beyond it, arithmetic could overflow

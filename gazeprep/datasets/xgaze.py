@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets import layouts
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import read_opencv_calibration

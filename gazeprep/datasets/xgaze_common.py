@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.account import Account
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
-from gazeprep.manifest import load_manifest
 
 CAMERAS = np.array([f"cam{number:02d}" for number in range(18)], object)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets import layouts
 from gazeprep.datasets.files import BadFile, Listing
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5

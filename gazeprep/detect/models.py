@@ -7,10 +7,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.detect.packs import Pack
-from gazeprep.frames.ideal import IdealFrame, scaling
 from gazeprep.geometry import crop_warp, square_box, transform_pixels
+from gazeprep.media.ideal import IdealFrame, scaling
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _LANDMARK_INPUT, _LANDMARK_CONTEXT = 192, 1.5  # the 106-point model sees 1.5 boxes at 192 px

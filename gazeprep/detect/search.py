@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.detect.models import Detection, Models
-from gazeprep.frames.ideal import IdealFrame
+from gazeprep.media.ideal import IdealFrame
 from gazeprep.status import Status
 
 _INPUT_SIDES = (192, 320, 640)

@@ -10,11 +10,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.exports.gazehub import EYE_VIEWS, HEADERS, write_gazehub
 from gazeprep.exports.samples import Faces, Samples
 from gazeprep.exports.xgaze_h5 import write_xgaze_h5
-from gazeprep.names import Names, name_list
 from gazeprep.sharing.output import writing
 from gazeprep.store.reader import Store, open_store, select_runs
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.errors import UsageError
 from gazeprep.geometry import mirror_gaze, mirror_rotation
-from gazeprep.manifest import load_manifest
 from gazeprep.store.reader import Run, Store
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ import cv2
 import h5py
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.exports.samples import Faces, Part
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw
 from gazeprep.sharing.output import in_threads

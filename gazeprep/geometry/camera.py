@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry.rotations import transpose, unit
 
 _NEWTON_STEPS = 20

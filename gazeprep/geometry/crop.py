@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 
 
 def crop_rotation(bbox: ArrayLike, K: ArrayLike) -> Array:

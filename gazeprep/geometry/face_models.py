@@ -5,7 +5,7 @@ Head frame: x toward the subject's left, y toward the chin, z toward the back of
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry.rotations import rotvec_to_matrix
 
 # The six keypoints among the usual 68 landmarks: eye corners, then mouth corners, left to right in the picture.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry.rotations import unit
 
 

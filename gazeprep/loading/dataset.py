@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.geometry import mirror_gaze, mirror_rotation
 from gazeprep.loading.shared import SharedArray
-from gazeprep.names import Names, name_list
 from gazeprep.store.reader import Run, Store, open_store, select_runs
 from gazeprep.store.schema import crc_name
 

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 import torch
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.names import Names
 from gazeprep.errors import UsageError
 from gazeprep.geometry import crop_rotation, crop_warp, gaze_to_pitchyaw, square_box, transform_pixels
 from gazeprep.loading.dataset import GazeDataset, Item, StoreLike, channels_first
 from gazeprep.loading.shared import SharedArray
-from gazeprep.names import Names
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import crc_name
 from gazeprep.views.damage import jitter_box

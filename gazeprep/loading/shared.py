@@ -2,7 +2,7 @@
 
 import torch
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 
 
 class SharedArray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.pipeline.records import read_record, record_path
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status

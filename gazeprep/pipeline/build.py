@@ -7,19 +7,20 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from gazeprep._util.names import Names
+from gazeprep._util.paths import PathLike
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Source
 from gazeprep.detect.packs import DEFAULT_PACK, load_pack
 from gazeprep.errors import GazeprepError, StoreError
-from gazeprep.names import Names
-from gazeprep.paths import PathLike
 from gazeprep.pipeline.cluster import check_worker_options, connect
 from gazeprep.pipeline.plan import Plan, check_shard_size, plan_build
 from gazeprep.pipeline.reuse import same_pixels
 from gazeprep.pipeline.survey import Surveyed, survey
-from gazeprep.pipeline.update import Update, existing_store
+from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe, parse_eyes
 from gazeprep.store.card import info
+from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.verify import find_damage, noted_damage
 from gazeprep.store.workspace import Workspace

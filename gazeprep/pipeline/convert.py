@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.names import Names, name_list
 from gazeprep.pipeline.cluster import check_worker_options, connect
 from gazeprep.pipeline.plan import Plan, carry_log, check_shard_size, kept_pieces
-from gazeprep.pipeline.update import Update, existing_store
+from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe
 from gazeprep.store.card import info
+from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store, open_store, select_runs
 from gazeprep.store.verify import noted_damage
 from gazeprep.store.workspace import Workspace

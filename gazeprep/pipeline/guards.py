@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 from tqdm import tqdm
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.pipeline.plan import Plan
 from gazeprep.pipeline.reuse import FRESH, Reuse

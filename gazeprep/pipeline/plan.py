@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.release import Source
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.pipeline.survey import Surveyed

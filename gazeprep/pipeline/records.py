@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
-from gazeprep.store.durable import publish, write_file
+from gazeprep._util.arrays import Array
+from gazeprep._util.durable import publish, write_file
 
 
 def record_path(records: Path, shard: int) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.pipeline.plan import Plan
 from gazeprep.recipe import Recipe

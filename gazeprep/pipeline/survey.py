@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from tqdm import tqdm
 
-from gazeprep.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, run_starts
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
 from gazeprep.errors import GazeprepError
@@ -68,7 +68,7 @@ def _survey_source(release: Release, recheck: bool, source: Source) -> Surveyed:
         {name: _data_type(values) for name, values in table.columns.items() if name.startswith(EXTRA)},
     )
     if recheck:
-        from gazeprep.frames.reader import media_size
+        from gazeprep.datasets.frames import media_size
 
         sizes = {media: media_size(release.root / media) for media in set(table["media"])}
         surveyed.media_sizes = np.array([sizes[media] for media in table["media"]], np.int64)

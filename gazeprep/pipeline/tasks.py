@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.release import Release, Source
 from gazeprep.detect.packs import Pack
 from gazeprep.pipeline.plan import Plan

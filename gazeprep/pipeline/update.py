@@ -6,17 +6,16 @@ import math
 import sys
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from gazeprep import __version__
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import Pack
-from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.assembly import Assembly
 from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.guards import good_rows_among, require_space, require_subjects_of
@@ -26,6 +25,7 @@ from gazeprep.pipeline.reuse import Reuse, find_reuse, same_pixels
 from gazeprep.pipeline.tasks import Job, divide
 from gazeprep.pipeline.worker import detector_device, still_bad, write_shards
 from gazeprep.status import BAD_MEDIA, Status
+from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import CONVENTIONS, FORMAT_VERSION, chunk_file
 from gazeprep.store.verify import Damage, noted_damage
@@ -35,23 +35,6 @@ from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store
 log = logging.getLogger(__name__)
 _LIBRARIES = ("numpy", "opencv-python", "simplejpeg", "av", "numcodecs", "dask", "insightface", "onnxruntime")
 _MEDIA_REASONS = {status.label for status in BAD_MEDIA}
-
-
-def existing_store(path: Path, overwrite: bool) -> Store | None:
-    """The store at `path`, finished or not. Anything else that is there is refused, and never deleted."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        return None
-    if path.is_file():
-        raise GazeprepError(f"{path} is a file, but a store is a folder: choose another place")
-    try:
-        return Store(path)
-    except StoreError as error:
-        if not all((path / name).is_dir() for name in ("key", "digest", "camera/K")):
-            found = ", ".join(sorted(entry.name for entry in path.iterdir())[:3])
-            raise GazeprepError(f"{path} is not a gazeprep store (it holds {found}): choose another place") from None
-        if not overwrite:
-            raise GazeprepError(f"{error}. Add --overwrite to replace it.") from None
-    return None
 
 
 @dataclass

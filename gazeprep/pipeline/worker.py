@@ -12,19 +12,19 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gazeprep._util.durable import publish
+from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import Table
 from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
-from gazeprep.frames.reader import FrameReader
 from gazeprep.pipeline.records import record_path, write_record
 from gazeprep.pipeline.reuse import FRESH, Reuse
 from gazeprep.pipeline.survey import read_source, require_present, row_digests
 from gazeprep.pipeline.tasks import Job, Task
 from gazeprep.status import Status
 from gazeprep.store.codecs import encode_image, sealed_crc
-from gazeprep.store.durable import publish
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import Column, chunk_file, crc_name, label_columns
 from gazeprep.store.shards import ShardWriter

@@ -9,14 +9,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.durable import publish
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import check_worker_options, default_workers, local_cluster
 from gazeprep.reporting.page import report
 from gazeprep.reporting.pictures import spread_rows, view_picture
 from gazeprep.sharing.output import writing
-from gazeprep.store.durable import publish
 from gazeprep.store.reader import Store, open_store
 from gazeprep.synth.release import synthesize
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 
 Colour = tuple[int, int, int]
 GAZE_COLOUR = (255, 214, 10)

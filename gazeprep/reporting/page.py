@@ -10,15 +10,15 @@ import cv2
 import jinja2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.durable import publish, write_file
+from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError
-from gazeprep.paths import PathLike
 from gazeprep.reporting.pictures import face_views, spread_rows, view_picture
 from gazeprep.reporting.raw_frames import raw_pictures
 from gazeprep.reporting.statistics import group_counts, heat_maps, least_plausible
 from gazeprep.sharing.output import destination
 from gazeprep.store.card import info
-from gazeprep.store.durable import publish, write_file
 from gazeprep.store.reader import Store, open_store
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
-from gazeprep.frames.ideal import IdealFrame, scaling
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import crop_rotation, project, transform_pixels
+from gazeprep.media.ideal import IdealFrame, scaling
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 from gazeprep.store.reader import Store
 

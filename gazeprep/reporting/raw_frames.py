@@ -4,15 +4,15 @@ import os
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.paths import PathLike
+from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import open_release
 from gazeprep.datasets.release import Selection
 from gazeprep.datasets.table import KEY_FIELDS
-from gazeprep.frames.frame import Frame
-from gazeprep.frames.ideal import IdealFrame
-from gazeprep.frames.reader import FrameReader
-from gazeprep.media import MediaError
-from gazeprep.paths import PathLike
+from gazeprep.media.frame import Frame
+from gazeprep.media.headers import MediaError
+from gazeprep.media.ideal import IdealFrame
 from gazeprep.reporting.pictures import raw_picture
 from gazeprep.store.reader import Store
 

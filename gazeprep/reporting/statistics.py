@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.geometry import angle_between, geodesic_distance, head_to_pitchyaw
 from gazeprep.store.reader import Store
 

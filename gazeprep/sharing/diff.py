@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import angle_between, geodesic_distance, pitchyaw_to_gaze
 from gazeprep.sharing.output import in_threads
 from gazeprep.status import Status

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from gazeprep._util.durable import publish, sync_file
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.sharing.output import terms, writing
-from gazeprep.store.durable import publish, sync_file
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.verify import find_damage
 

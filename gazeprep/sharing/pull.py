@@ -12,12 +12,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from gazeprep._util.durable import publish, sync_file, sync_folder, write_file
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.sharing.archive import Archive
 from gazeprep.sharing.output import in_threads, terms, writing
 from gazeprep.sharing.remote import NotFound, Remote
 from gazeprep.store.codecs import checksum
-from gazeprep.store.durable import publish, sync_file, sync_folder, write_file
+from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import LOG_GROUP
 from gazeprep.store.shards import index_bytes
@@ -53,11 +54,8 @@ def pull(
         source, root = _open_source(remote, scratch)
         wanted = _described(root, source, scratch / "described")
         repairing = _holds(target, wanted)
-        if not repairing and target.exists():
-            from gazeprep.pipeline.update import existing_store  # imports Dask
-
-            if existing_store(target, overwrite) and not overwrite:
-                raise GazeprepError(f"{target} is another store. Choose another place, or add --overwrite.")
+        if not repairing and existing_store(target, overwrite) and not overwrite:
+            raise GazeprepError(f"{target} is another store. Choose another place, or add --overwrite.")
         folder = target if repairing else workspace.folder / f"pull-{hashlib.sha256(root).hexdigest()[:16]}"
         _put_root(folder, root if repairing else _as_unfinished(root), scratch)
         fetched = _Copy(source, folder, scratch, workers).complete(progress)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
 from gazeprep.store.reader import Store, open_store

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from numcodecs import VLenUTF8, blosc
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.store.schema import Column
 
 JPEG_CODEC = "imagecodecs_jpeg"

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, run_starts
 from gazeprep.errors import StoreError
 from gazeprep.recipe import Recipe
 from gazeprep.store import codecs

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 

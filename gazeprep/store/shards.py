@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.durable import sync_file
 from gazeprep.store.codecs import is_intact, seal
-from gazeprep.store.durable import sync_file
 
 ABSENT = 2**64 - 1
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.errors import StoreError
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.schema import crc_name

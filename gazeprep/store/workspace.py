@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from gazeprep._util.durable import publish
 from gazeprep.errors import GazeprepError
-from gazeprep.store.durable import publish
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.durable import publish, sync_folder, write_file
 from gazeprep.recipe import Recipe
 from gazeprep.store import codecs
-from gazeprep.store.durable import publish, sync_folder, write_file
 from gazeprep.store.schema import LOG_GROUP, Column, chunk_file, label_columns
 
 LABEL_CHUNK = 8192

@@ -9,11 +9,12 @@ import cv2
 import h5py
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, norm_rotation, norm_warp, rotate
+from gazeprep.media.writing import VideoWriter
 from gazeprep.synth.camera import Camera
 from gazeprep.synth.faults import Faults
-from gazeprep.synth.media import VideoWriter, add_noise
+from gazeprep.synth.noise import add_noise
 from gazeprep.synth.renderer import backdrop, locate
 from gazeprep.synth.request import Choice, Layout, Request, Task
 from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script

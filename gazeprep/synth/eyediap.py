@@ -8,12 +8,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.geometry import rotvec_to_matrix
+from gazeprep.media.writing import VideoWriter
 from gazeprep.synth.camera import Camera
 from gazeprep.synth.faults import Faults
-from gazeprep.synth.media import VideoWriter, add_noise
+from gazeprep.synth.noise import add_noise
 from gazeprep.synth.renderer import backdrop, to_camera
 from gazeprep.synth.request import Choice, Layout, Request, Task
 from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script

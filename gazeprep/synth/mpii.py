@@ -9,11 +9,12 @@ import cv2
 import numpy as np
 from scipy.io import savemat
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import matrix_to_rotvec, rotate, rotvec_to_matrix
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
+from gazeprep.media.writing import write_jpeg
 from gazeprep.synth.camera import Camera
-from gazeprep.synth.media import add_noise, write_jpeg
+from gazeprep.synth.noise import add_noise
 from gazeprep.synth.renderer import backdrop, to_camera
 from gazeprep.synth.request import Choice, Layout, Request, Task
 from gazeprep.synth.script import Screen, Script, Stage, draw_script

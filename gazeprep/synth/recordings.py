@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.custom_columns import GROUPS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import gaze_to_pitchyaw, matrix_to_rotvec, pitchyaw_to_gaze, pitchyaw_to_head, rotvec_to_matrix
-from gazeprep.spreadsheet import write_csv
+from gazeprep.media.writing import VideoWriter
 from gazeprep.synth.camera import Camera
-from gazeprep.synth.media import VideoWriter
 from gazeprep.synth.renderer import Light, backdrop, locate, render
 from gazeprep.synth.script import Screen, Script, Stage, draw_script
 from gazeprep.synth.subject import Subject

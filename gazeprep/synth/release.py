@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.names import Names, name_list
 from gazeprep.synth.request import Choice, Layout, Request, Task
 
 _DATASETS = ("mpii", "xgaze", "eyediap", "eve")

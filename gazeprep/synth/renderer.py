@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.geometry import fold_radius_squared, unit
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, eye_centres, pose_points

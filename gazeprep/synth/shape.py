@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import unit
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import unit
 from gazeprep.synth.shape import EYE_HALF_WIDTH, EYEBALLS, MOUTH_HALF_WIDTH, MOUTH_Y, Shape, bump
 

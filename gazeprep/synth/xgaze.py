@@ -8,11 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import matrix_to_rotvec, nearest_rotation, pitchyaw_to_gaze, rotate
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, MPII_KEYPOINTS, XGAZE_KEYPOINTS, XGAZE_NOSTRILS
+from gazeprep.media.writing import write_jpeg
 from gazeprep.synth.camera import Camera
-from gazeprep.synth.media import add_noise, write_jpeg
+from gazeprep.synth.noise import add_noise
 from gazeprep.synth.renderer import backdrop, locate
 from gazeprep.synth.request import Choice, Layout, Request, Task
 from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script

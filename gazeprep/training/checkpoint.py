@@ -12,10 +12,10 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
+from gazeprep._util.durable import publish, write_file
+from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.paths import PathLike
 from gazeprep.recipe import Recipe
-from gazeprep.store.durable import publish, write_file
 from gazeprep.training.model import GazeModel
 from gazeprep.training.preprocessing import Preprocessing
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gazeprep.spreadsheet import write_csv
+from gazeprep._util.spreadsheet import write_csv
 
 Point = dict[str, float | None]
 _ERRORS = {"gaze_degrees": "gaze", "head_degrees": "head"}

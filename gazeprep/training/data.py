@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from torch.utils.data import ConcatDataset
 
-from gazeprep.arrays import finite_rows
+from gazeprep._util.arrays import finite_rows
+from gazeprep._util.names import Names
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, Item
 from gazeprep.loading.jitter import JitteredCrops
-from gazeprep.names import Names
 from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import TrainingData
 from gazeprep.training.preprocessing import Preprocessing

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.names import Names
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.geometry import rotate, transpose
 from gazeprep.loading.dataset import GazeDataset, StoreLike
-from gazeprep.names import Names
 from gazeprep.recipe import Recipe
 from gazeprep.store.reader import open_store
 from gazeprep.training.checkpoint import Checkpoint, RunLike, open_run

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
+from gazeprep._util.names import Names, name_list
+from gazeprep.datasets.manifest import MANIFESTS, load_manifest
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import StoreLike
-from gazeprep.manifest import MANIFESTS, load_manifest
-from gazeprep.names import Names, name_list
 from gazeprep.store.reader import Run, Store, open_store, select_runs
 from gazeprep.training.checkpoint import Record
 

@@ -18,11 +18,11 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from gazeprep import __version__
+from gazeprep._util.names import Names
+from gazeprep._util.paths import PathLike, in_store
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, StoreLike
 from gazeprep.loading.sampler import ShardSampler
-from gazeprep.names import Names
-from gazeprep.paths import PathLike, in_store
 from gazeprep.training.checkpoint import (
     MODEL_FILE,
     RESUME_FILE,

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
 from gazeprep.detect.models import Detection, Models
 from gazeprep.detect.search import find_others, find_subject
-from gazeprep.frames.frame import Frame
-from gazeprep.frames.ideal import IdealFrame
-from gazeprep.media import MediaError
+from gazeprep.media.frame import Frame
+from gazeprep.media.headers import MediaError
+from gazeprep.media.ideal import IdealFrame
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.views.damage import jitter_box, occluder, row_generator

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 
 
 def row_generator(seed: int, key: str) -> np.random.Generator:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gazeprep.arrays import Array, finite_rows
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import Table
 from gazeprep.detect.search import Subject
 from gazeprep.geometry import keypoint_box, project, undistort

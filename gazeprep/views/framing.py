@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from gazeprep.arrays import Array
-from gazeprep.frames.ideal import IdealFrame
+from gazeprep._util.arrays import Array
 from gazeprep.geometry import (
     crop_rotation,
     crop_warp,
@@ -15,6 +14,7 @@ from gazeprep.geometry import (
     square_box,
     transform_pixels,
 )
+from gazeprep.media.ideal import IdealFrame
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.views.faces import Face

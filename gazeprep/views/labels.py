@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
 from gazeprep.geometry import gaze_to_pitchyaw, rotate, unit
 from gazeprep.views.framing import EYE_INDEX

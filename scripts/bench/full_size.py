@@ -10,7 +10,7 @@ import numpy as np
 
 import gazeprep
 from bench.harness import Bench
-from gazeprep.manifest import load_manifest
+from gazeprep.datasets.manifest import load_manifest
 
 
 def xgaze(bench: Bench, subjects: int, frames: int, scale: float) -> Path:

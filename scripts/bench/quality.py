@@ -13,10 +13,10 @@ from bench.harness import Bench, Table
 from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import load_pack
 from gazeprep.detect.search import find_others, find_subject, overlap
-from gazeprep.frames.frame import ArrayFrame
-from gazeprep.frames.ideal import IdealFrame
-from gazeprep.frames.pictures import picture_frame
 from gazeprep.geometry import pitchyaw_to_head
+from gazeprep.media.frame import ArrayFrame
+from gazeprep.media.ideal import IdealFrame
+from gazeprep.media.pictures import picture_frame
 from gazeprep.status import Status
 from gazeprep.synth import Camera, Light, Subject, add_noise, backdrop, render
 

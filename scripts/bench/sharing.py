@@ -17,7 +17,7 @@ import numpy as np
 
 import gazeprep
 from bench.harness import Bench, Table, against, measure
-from gazeprep.arrays import Array
+from gazeprep._util.arrays import Array
 from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store, write_labels
 
 SIZE = 224

@@ -113,14 +113,14 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
 
 
 def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
+    from gazeprep.datasets.frames import FrameReader
     from gazeprep.datasets.registry import make_selection, open_release
     from gazeprep.detect.models import load_models
     from gazeprep.detect.packs import load_pack
     from gazeprep.detect.search import Detection, find_subject
-    from gazeprep.frames.frame import ArrayFrame
-    from gazeprep.frames.ideal import IdealFrame
-    from gazeprep.frames.reader import FrameReader
     from gazeprep.loading.dataset import channels_first
+    from gazeprep.media.frame import ArrayFrame
+    from gazeprep.media.ideal import IdealFrame
     from gazeprep.recipe import Recipe
     from gazeprep.training.checkpoint import open_run
     from gazeprep.training.devices import choose_device

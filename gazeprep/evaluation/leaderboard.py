@@ -1,0 +1,64 @@
+"""The file that ETH-XGaze's evaluation server takes. It has no keys, so one missing line would shift all later ones."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gazeprep._util.arrays import finite_rows
+from gazeprep.datasets.manifest import load_manifest
+from gazeprep.errors import GazeprepError
+from gazeprep.evaluation.scoring import Answers, frames_without_row
+from gazeprep.geometry import gaze_to_pitchyaw, norm_rotation, rotate
+from gazeprep.status import Status
+from gazeprep.store.reader import Store
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    path: str
+    lines: int
+    fallbacks: int
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.lines} lines, {self.fallbacks} of them a fallback for a face that was not seen"
+
+
+def require_whole_test_set(store: Store, force: bool) -> None:
+    """`force` accepts rows whose picture is missing, which keep their line; nothing accepts missing rows."""
+    manifest, recipe = load_manifest("xgaze"), store.recipe
+    if recipe.dataset != "xgaze":
+        raise GazeprepError(f"{store.path} is of {recipe.dataset}, and the leaderboard is ETH-XGaze's")
+    subjects = set(manifest["splits"]["test"])
+    runs = [run for run in store.runs() if run.split == "test"]
+    status = store.read("status")
+    lacks = {
+        "subjects": sorted(subjects - {run.subject for run in runs}),
+        "cameras": sorted(set(manifest["cameras"]) - set(recipe.cameras or ())),
+        "rows": [f"{reason} {count}" for reason, count in frames_without_row(store, subjects).items()],
+        "pictures of": sorted(
+            {run.subject for run in runs if not force and (status[run.start : run.stop] == Status.MISSING_FILE).any()}
+        ),
+    }
+    if lacking := "; ".join(f"{what} {', '.join(names)}" for what, names in lacks.items() if names):
+        raise GazeprepError(f"{store.path} is partial, and the leaderboard needs every test row. It lacks {lacking}.")
+
+
+def write_leaderboard(answers: Answers, path: Path) -> Leaderboard:
+    """`pitch,yaw` in the normalized frame of the annotated pose, whichever view the model saw."""
+    head = answers.read("camera/head")
+    if answers.store.recipe.prenormalized:
+        rotation = answers.read("norm/rotation")
+    else:
+        rotation = norm_rotation(answers.read("camera/origin"), head)
+    missed = ~finite_rows(answers.gaze)
+    # The fallback is the annotated head's direction; where even the frame is unknown, a look into the camera.
+    pitchyaw = np.nan_to_num(gaze_to_pitchyaw(rotate(rotation, np.where(missed[:, None], -head[..., 2], answers.gaze))))
+
+    # Subjects as the official split file lists them, then frame by frame. A store goes camera by camera.
+    place = {subject: index for index, subject in enumerate(load_manifest("xgaze")["splits"]["test"])}
+    official = np.array([place.get(subject, -1) for subject in answers.subject])
+    order = np.lexsort((answers.read("camera_id").astype(str), answers.read("frame"), official))
+    order = order[official[order] >= 0]
+    np.savetxt(path, pitchyaw[order], "%.8f", ",")
+    return Leaderboard(str(path), len(order), int(missed[order].sum()))

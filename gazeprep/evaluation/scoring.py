@@ -1,0 +1,197 @@
+"""A model's answers on one store, set against its labels in the camera frame."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.spreadsheet import write_csv
+from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
+from gazeprep.geometry import angle_between, geodesic_distance, rotate, rotvec_to_matrix, transpose
+from gazeprep.status import Status
+from gazeprep.store.reader import Store
+from gazeprep.training.checkpoint import Checkpoint
+from gazeprep.training.inference import infer
+from gazeprep.training.preprocessing import Preprocessing
+from gazeprep.training.selection import Chosen, dataset_manifest, names_in
+
+
+@dataclass(frozen=True)
+class Score:
+    """Means in degrees; NaN where nothing could be scored."""
+
+    store: str
+    dataset: str
+    protocol: str | None
+    selection: str
+    preprocessing: str
+    rows: int
+    scored: int
+    left_out: dict[str, int]  # of the rows, by reason
+    without_row: dict[str, int]  # these subjects' frames that never entered the store, by reason
+    trained_on: list[str]  # subjects among the rows
+    gaze_degrees: float
+    head_degrees: float
+    head_degrees_without_offset: float  # across datasets whose face models have a known offset
+    gaze_degrees_over_subjects: float
+    baselines: dict[str, float]
+    subjects: dict[str, dict[str, float]]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.store}: {self.dataset}, protocol {self.protocol or 'none'}, {self.selection}; {self.preprocessing}",
+            f"  {self.scored} of {self.rows} rows scored",
+        ]
+        for title, counts in (("left out", self.left_out), ("frames without a row", self.without_row)):
+            if counts:
+                lines.append(f"  {title}: " + ", ".join(f"{reason} {count}" for reason, count in counts.items()))
+        if self.scored:
+            beside = {"mean of subjects": self.gaze_degrees_over_subjects}
+            beside |= {"always the mean gaze": self.baselines["mean_gaze"]}
+            beside |= {"the head's direction": self.baselines["head_direction"]}
+            lines.append(_line("gaze", self.gaze_degrees, beside))
+        if not math.isnan(self.head_degrees):
+            beside = {"without the models' offset": self.head_degrees_without_offset, "PnP": self.baselines["pnp_head"]}
+            lines.append(_line("head", self.head_degrees, beside))
+        if self.subjects:
+            lines.append(f"  {'subject':<16}{'samples':>9}{'gaze':>9}{'head':>9}")
+        for name, row in self.subjects.items():
+            lines.append(
+                f"  {name:<16}{row['samples']:>9}{_shown(row['gaze_degrees']):>9}{_shown(row['head_degrees']):>9}"
+            )
+        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
+
+
+def _shown(degrees: float) -> str:
+    return "-" if math.isnan(degrees) else f"{degrees:.2f}°"
+
+
+def _line(name: str, error: float, beside: dict[str, float]) -> str:
+    known = ", ".join(f"{title} {_shown(value)}" for title, value in beside.items() if not math.isnan(value))
+    return f"  {name} error {_shown(error)}" + (f" ({known})" if known else "")
+
+
+class Answers:
+    """Arrays over all chosen rows, with NaN where a row failed or has no label. Errors are in degrees."""
+
+    def __init__(self, checkpoint: Checkpoint, chosen: Chosen, **inference_options: Any):
+        self.checkpoint, self.chosen, self.store, self.rows = checkpoint, chosen, chosen.store, chosen.rows
+        splits, subjects = names_in(chosen.runs)
+        found = infer(checkpoint, self.store, split=splits, subjects=subjects, **inference_options)
+        self.view, places = found.view, np.searchsorted(self.rows, found.rows)
+        self.gaze, self.head = np.full((len(self.rows), 3), np.nan), np.full((len(self.rows), 3, 3), np.nan)
+        self.gaze[places], self.head[places] = found.gaze, found.head
+        self.subject, self.status = self.read("subject"), self.read(f"{self.view}/status")
+        self.gaze_error = np.degrees(angle_between(self.gaze, self.read("camera/gaze")))
+        self.head_error = np.degrees(geodesic_distance(self.head, self.read("camera/head")))
+
+    def read(self, name: str) -> Array:
+        return self.store.read(name, self.rows)
+
+    @cached_property
+    def score(self) -> Score:
+        recipe, scored = self.store.recipe, np.isfinite(self.gaze_error)
+        left_out = Counter(Status(code).label for code in self.status[self.status != Status.OK].tolist())
+        left_out["unlabelled"] = int((~scored & (self.status == Status.OK)).sum())
+        names = names_in(self.chosen.runs)[1]
+        subjects = {}
+        for name in names:
+            own = self.subject == name
+            errors = {"gaze_degrees": mean(self.gaze_error[own]), "head_degrees": mean(self.head_error[own])}
+            subjects[name] = {"samples": int((own & scored).sum()), **errors}
+        trained_on = sorted(self.checkpoint.record.subjects(recipe.dataset) & set(names))
+        return Score(
+            store=str(self.store.path),
+            dataset=recipe.dataset,
+            protocol=recipe.protocol,
+            selection=self.chosen.description,
+            preprocessing=str(Preprocessing.of(recipe, self.view)),
+            rows=len(self.rows),
+            scored=int(scored.sum()),
+            left_out=dict(+left_out),
+            without_row=frames_without_row(self.store, set(names)),
+            trained_on=trained_on,
+            gaze_degrees=mean(self.gaze_error),
+            head_degrees=mean(self.head_error),
+            head_degrees_without_offset=self._head_error_without_offset(),
+            gaze_degrees_over_subjects=mean(np.array([row["gaze_degrees"] for row in subjects.values()])),
+            baselines=self._baselines(scored),
+            subjects=subjects,
+            notes=self._notes(trained_on),
+        )
+
+    def write_predictions(self, path: Path) -> None:
+        numbers = np.column_stack([pose_cells(self.gaze, self.head), self.gaze_error, self.head_error]).round(6)
+        rows = zip(self.read("key"), self.status.tolist(), numbers, strict=True)
+        header = ["key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg"]
+        write_csv(path, header, ([key, Status(code).label, *values.tolist()] for key, code, values in rows))
+
+    def _head_error_without_offset(self) -> float:
+        trained = {pitch_offset(data.dataset) for data in self.checkpoint.record.data}
+        source, target = trained.pop(), pitch_offset(self.store.recipe.dataset)
+        if trained or source is None or target is None or source == target:
+            return math.nan
+        moved = self.head @ rotvec_to_matrix(np.radians([target - source, 0, 0]))
+        return mean(np.degrees(geodesic_distance(moved, self.read("camera/head"))))
+
+    def _baselines(self, scored: Array) -> dict[str, float]:
+        """What needs no model, on the scored rows. The mean gaze is that of these very labels, which favours it."""
+        gaze, rotation = self.read("camera/gaze")[scored], self.read(f"{self.view}/rotation")[scored]
+        constants = gaze.sum(axis=0), rotate(transpose(rotation), rotate(rotation, gaze).sum(axis=0))
+        return {
+            "mean_gaze": min(mean(np.degrees(angle_between(guess, gaze))) for guess in constants),
+            "head_direction": mean(np.degrees(angle_between(-self.read("camera/head")[scored, :, 2], gaze))),
+            "pnp_head": mean(pnp_head_errors(self.store, self.rows[finite_rows(self.gaze)])),
+        }
+
+    def _notes(self, trained_on: list[str]) -> list[str]:
+        trained, here = self.checkpoint.record.preprocessing, Preprocessing.of(self.store.recipe, self.view)
+        notes = list(self.chosen.notes)
+        if trained_on:
+            notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
+        if differences := trained.mismatches(here):
+            notes.append(f"forced, though the store is not made like the training data: {'; '.join(differences)}")
+        elif trained.detector != here.detector:
+            notes.append(f"framed alike, but the detector is {here.detector} here and {trained.detector} in training")
+        if trained.undistort != here.undistort:
+            notes.append("only one of the training data and this store is undistorted")
+        if damage := {
+            name: value for name in ("box_noise", "occlusion") if (value := getattr(self.store.recipe, name))
+        }:
+            notes.append("the store is damaged on purpose: " + ", ".join(f"{n} {v:g}" for n, v in damage.items()))
+        return notes
+
+
+def mean(values: Array) -> float:
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) else math.nan
+
+
+def pnp_head_errors(store: Store, rows: Array) -> Array:
+    """Of the pose fitted to detected landmarks, where the store has one."""
+    if "detection/head" not in store:
+        return np.full(len(rows), np.nan)
+    return np.degrees(geodesic_distance(store.read("detection/head", rows), store.read("camera/head", rows)))
+
+
+def pitch_offset(dataset: str) -> float | None:
+    """Degrees by which a dataset's face model is pitched against MPIIFaceGaze's, where that is known."""
+    # A lab's own table may hold poses with any zero.
+    return None if dataset == "custom" else dataset_manifest(dataset).get("head_pitch_offset_degrees")
+
+
+def frames_without_row(store: Store, subjects: set[str]) -> dict[str, int]:
+    log, counts = store.log, Counter[str]()
+    subjects = subjects | {""}  # a lab's own table keeps one account for all its subjects
+    for subject in sorted(subjects):
+        counts.update(log["skipped"].get(subject, {}))
+    for problem in log["problems"]:
+        if problem["subject"] in subjects and problem["reason"] not in store.attrs["statuses"]:
+            counts[problem["reason"]] += problem["samples"]
+    return dict(+counts)

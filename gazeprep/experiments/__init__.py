@@ -1,0 +1,1 @@
+"""Tables of results from one manifest: its stores, runs and scores."""

@@ -1,0 +1,82 @@
+"""An experiment's results beside the paper's figures, as Markdown and CSV."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gazeprep._util.spreadsheet import write_csv
+from gazeprep.experiments.design import METRICS, Design, Job, Test
+
+MINIATURE = "A miniature on synthetic faces. It shows that the experiment runs; its numbers mean nothing."
+
+
+@dataclass(frozen=True)
+class Result:
+    row: list[str]
+    column: str
+    metric: str
+    state: str  # "done", "pending", or "no labels" where there are only predictions
+    degrees: float | None  # over several folds, the mean of their means
+    paper_degrees: float | None
+    scored: int
+    left_out: int
+    runs: list[str]
+    notes: list[str]
+
+
+def collect(design: Design, read_score: Callable[[Job, Test], dict[str, Any] | None]) -> list[Result]:
+    results = []
+    for label, cells in design.rows:
+        for column, cell in cells.items():
+            scores = [score for job, test in cell.parts if (score := read_score(job, test))]
+            values = [score[METRICS[cell.metric]] for score in scores]
+            state = "pending" if len(scores) < len(cell.parts) else "done" if np.isfinite(values).all() else "no labels"
+            results.append(
+                Result(
+                    label,
+                    column,
+                    cell.metric,
+                    state,
+                    float(np.mean(values)) if state == "done" else None,
+                    cell.paper,
+                    sum(score["scored"] for score in scores),
+                    sum(score["rows"] - score["scored"] for score in scores),
+                    [job.name for job, _ in cell.parts],
+                    list(dict.fromkeys(note for score in scores for note in score["notes"])),
+                )
+            )
+    return results
+
+
+def markdown(design: Design, results: list[Result], miniature: bool) -> str:
+    remaining = iter(results)
+    grid = [[*design.labels, *design.columns], ["---"] * (len(design.labels) + len(design.columns))]
+    for label, cells in design.rows:
+        grid.append([*label, *(_cell(next(remaining)) if name in cells else "" for name in design.columns)])
+    lines = [f"# {_text(design.title)}", "", *([f"**{MINIATURE}**", ""] if miniature else [])]
+    lines += ["Mean error in degrees after the last epoch. The paper's figure is in brackets.", ""]
+    lines += ["| " + " | ".join(map(_text, line)) + " |" for line in grid]
+    notes = dict.fromkeys(f"{result.column}: {note}" for result in results for note in result.notes)
+    for heading, items in (("Our choices", design.choices), ("Notes", notes)):
+        lines += ["", f"## {heading}", "", *(f"- {_text(item)}" for item in items)] if items else []
+    return "\n".join(lines) + "\n"
+
+
+def write_results(path: Path, design: Design, results: list[Result], miniature: bool) -> None:
+    names = ["column", "metric", "state", "degrees", "paper_degrees", "scored", "left_out"]
+    rows = ([*r.row, *(getattr(r, name) for name in names), miniature, " ".join(r.runs)] for r in results)
+    write_csv(path, [*design.labels, *names, "miniature", "runs"], rows)
+
+
+def _cell(result: Result) -> str:
+    ours = result.state if result.degrees is None else f"{result.degrees:.2f}"
+    return ours if result.paper_degrees is None else f"{ours} ({result.paper_degrees:.2f})"
+
+
+def _text(text: str) -> str:
+    """Markdown that shows as this very text."""
+    return re.sub(r"[\\|<>\[\]*`&]", r"\\\g<0>", " ".join(text.split()))

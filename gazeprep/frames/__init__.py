@@ -1,1 +1,0 @@
-"""Decoding: the frames that a table asks for, no more finely than the patches need."""

@@ -1,0 +1,140 @@
+"""Video frames by number. Only packets that a wanted frame depends on are decoded."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from gazeprep._util.arrays import Array
+from gazeprep.media.frame import Frame
+from gazeprep.media.headers import MediaError, frame_header, open_video
+from gazeprep.media.video_index import VideoIndex, video_index
+from gazeprep.status import Status
+
+# In these, nothing refers to a frame marked as no reference. HEVC's sub-layers may.
+_SKIPPING_CODECS = ("h264", "mpeg4", "mpeg2video")
+_LONGEST_WAIT = 8  # frames; encoders put at most about this many between two references
+
+
+class VideoFrame(Frame):
+    def __init__(self, frame: av.VideoFrame, reformatter: VideoReformatter, turned: bool):
+        super().__init__(frame_header(frame), turned)
+        self._frame, self._reformatter = frame, reformatter
+        self._pixels: Array | None = None
+
+    def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+        if self._pixels is None:
+            self._pixels = self._reformatter.reformat(self._frame, format="rgb24", threads=1).to_ndarray()
+        return self._pixels, 1
+
+
+def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -> Iterator[Frame | MediaError]:
+    """For each of the ascending `positions`, its frame or why there is none."""
+    done = 0
+    damaged = MediaError(Status.UNREADABLE, "has damaged frames")
+    try:
+        with ExitStack() as stack:
+            stream = stack.enter_context(open_video(path))
+            index = video_index(stream, path)
+            # Nothing tells which frames were lost or added, so none can be trusted to match its label.
+            if frame_count not in (-1, index.declared):
+                raise MediaError(Status.WRONG_FRAME_COUNT, f"has {index.declared} frames for {frame_count} table rows")
+            wanted = positions[positions < len(index.times)]
+            if not (index.addressable and _seeks_exactly(stream)):
+                stream = stack.enter_context(open_video(path))  # back to the start
+            # Entering an open group of pictures makes the decoder miss references, which is no damage.
+            if not (index.addressable and _has_open_groups(index)):
+                stream.codec_context.options = {"err_detect": "explode"}
+            reformatter = VideoReformatter()
+            decode = _decode_addressed if index.addressable else _decode_counted
+            for position, frame in decode(stream, index, wanted) if len(wanted) else ():
+                while done < len(wanted) and wanted[done] <= position:
+                    yield VideoFrame(frame, reformatter, turned) if wanted[done] == position else damaged
+                    done += 1
+            yield from [damaged] * (len(wanted) - done)
+            done = len(wanted)
+            failure = MediaError(Status.MISSING_FRAME, f"ends or is damaged after {len(index.times)} frames")
+    except MediaError as error:
+        failure = error
+    yield from [failure] * (len(positions) - done)
+
+
+def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Frames carry their packet's number through the decoder, so a lost one cannot shift the rest."""
+    is_wanted = np.isin(index.position, wanted)
+    needed = _needed_packets(index, is_wanted)
+    first, last = np.flatnonzero(needed)[[0, -1]]
+    number_of = {int(stamp): number for number, stamp in enumerate(index.stamps[first : last + 1], first)}
+    sound = np.zeros(len(needed), bool)
+    codec = stream.codec_context
+    may_skip = codec.name in _SKIPPING_CODECS
+    previous = -1
+
+    # A frame is shown before the ones it is predicted from, so it waits to hear whether they were sound.
+    waiting: deque[tuple[int, av.VideoFrame]] = deque()
+
+    def receive(packet: av.Packet | None) -> Iterator[tuple[int, av.VideoFrame]]:
+        for frame in codec.decode(packet):
+            if (number := number_of.get(frame.pts)) is not None:
+                waiting.append((number, frame))
+                if frame.is_corrupt:
+                    sound[number:] = False
+        while len(waiting) > (_LONGEST_WAIT if packet else 0):
+            number, frame = waiting.popleft()
+            if sound[number] and is_wanted[number]:
+                yield index.position[number], frame
+
+    if _seeks_exactly(stream):
+        stream.container.seek(int(index.stamps[first]), stream=stream)
+    for packet in stream.container.demux(stream):
+        number = number_of.get(packet.pts)
+        if number is None or not needed[number]:
+            continue
+        # After an error, everything up to the next keyframe is predicted from wrong pixels.
+        sound[number] = index.keyframe[number] or number == 0 or (previous == number - 1 and sound[previous])
+        previous = number
+        if sound[number]:
+            codec.skip_frame = "NONREF" if may_skip and not is_wanted[number] else "DEFAULT"
+            try:
+                yield from receive(packet)
+            except av.FFmpegError:
+                sound[max(number - 1, 0) :] = False  # a hole mostly begins in a packet that still decodes
+        if number == last or not needed[number + 1] or not sound[number]:
+            yield from receive(None)
+            codec.flush_buffers()
+        if number == last:
+            return
+
+
+def _seeks_exactly(stream: Any) -> bool:
+    return str(stream.container.format.name).startswith(("mov", "matroska"))
+
+
+def _has_open_groups(index: VideoIndex) -> bool:
+    return bool((index.keyframe[:-1] & (np.diff(index.stamps) < 0)).any())
+
+
+def _needed_packets(index: VideoIndex, is_wanted: Array) -> Array:
+    """For each wanted frame, the packets from the last keyframe shown before it up to its own."""
+    keyframes = np.union1d([0], np.flatnonzero(index.keyframe))
+    ends = np.flatnonzero(is_wanted)
+    group = np.searchsorted(keyframes, ends, "right") - 1
+    # In an open group of pictures, frames shown before the keyframe refer to the group before.
+    group = np.maximum(group - (index.stamps[ends] < index.stamps[keyframes[group]]), 0)
+    steps = np.zeros(len(is_wanted) + 1, int)
+    np.add.at(steps, keyframes[group], 1)
+    np.add.at(steps, ends + 1, -1)
+    return np.cumsum(steps[:-1]) > 0
+
+
+def _decode_counted(stream: Any, index: VideoIndex, wanted: Array) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Count from the start, and stop at the first fault, after which the count cannot be trusted."""
+    for position, frame in enumerate(stream.container.decode(stream)):
+        if frame.is_corrupt or position > wanted[-1]:
+            return
+        yield position, frame

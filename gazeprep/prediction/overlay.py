@@ -1,0 +1,71 @@
+"""Predictions drawn on the ideal frame, as a picture or a video."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gazeprep._util.arrays import Array
+from gazeprep.datasets.table import Table
+from gazeprep.geometry import crop_rotation, transform_pixels
+from gazeprep.media.ideal import IdealFrame
+from gazeprep.media.writing import VideoWriter, write_jpeg
+from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
+
+if TYPE_CHECKING:
+    from gazeprep.prediction.predict import PredictedFace
+
+_PICTURE, _VIDEO = ".gaze.jpg", ".gaze.mp4"
+_LONGEST_SIDE = 1920
+_BOX_COLOUR = (255, 255, 255)
+
+
+def is_overlay(name: str) -> bool:
+    return name.endswith((_PICTURE, _VIDEO))
+
+
+class Overlay:
+    """Of one file's frames. It is named after `path`; with None, nothing is drawn."""
+
+    def __init__(self, path: Path | None, table: Table):
+        self._path, self._table = path, table
+        self._video: VideoWriter | None = None
+        self.files: list[str] = []
+
+    def add(self, ideal: IdealFrame, faces: "list[PredictedFace]") -> None:
+        if self._path is None:
+            return
+        image, is_video = draw_faces(ideal, faces), self._table["position"][0] >= 0
+        if not self.files:
+            self.files = [f"{self._path}{_VIDEO if is_video else _PICTURE}"]
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        if not is_video:
+            write_jpeg(Path(self.files[0]), image, 92)
+            return
+        height, width = (side & ~1 for side in image.shape[:2])  # H.264 needs even sides
+        self._video = self._video or VideoWriter(self.files[0], (width, height), _frame_rate(self._table["time"]))
+        self._video.write(np.ascontiguousarray(image[:height, :width]))
+
+    def close(self) -> None:
+        if self._video:
+            self._video.close()
+
+
+def draw_faces(ideal: IdealFrame, faces: "list[PredictedFace]") -> Array:
+    image, warp = ideal.overview(_LONGEST_SIDE)
+    for face in faces:
+        corners = transform_pixels(face.bbox[[[0, 1], [2, 1], [2, 3], [0, 3]],], warp)
+        points, side = transform_pixels(face.keypoints, warp), float((corners[2] - corners[0]).max())
+        # As seen along the ray to the face, so that a look into the lens is a dot wherever the face is.
+        toward_face = crop_rotation(face.bbox, ideal.K)
+        draw_outline(image, corners, _BOX_COLOUR)
+        draw_head(image, points[2], toward_face @ face.head, 0.3 * side)
+        draw_gaze(image, points[:2].mean(axis=0), toward_face @ face.gaze, side)
+    return image
+
+
+def _frame_rate(times: Array) -> Fraction:
+    """The mean rate, so that the overlay lasts as long as the video."""
+    rate = (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else 1
+    return Fraction(max(rate, 1e-3)).limit_denominator(1001)

@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+import gazeprep
+from gazeprep.cli import main
+from support import rawfiles
+from support.rawfiles import EVE_CLIP, edit_line, set_fields
+
+
+def run(*arguments):
+    return CliRunner().invoke(main, ["check", *map(str, arguments)])
+
+
+@pytest.mark.parametrize(
+    ("dataset", "write", "samples", "missing"),
+    [
+        ("mpii", rawfiles.write_mpii, 12, 13),
+        ("xgaze", rawfiles.write_xgaze, 36, 107),
+        ("xgaze", rawfiles.write_xgaze_patches, 36, 107),
+        ("eyediap", rawfiles.write_eyediap, 12, 14),
+        ("eve", rawfiles.write_eve, 15, 51),
+    ],
+)
+def test_a_sound_partial_copy_passes(tmp_path, dataset, write, samples, missing):
+    write(tmp_path)
+    text, report = run(dataset, "--raw", tmp_path), json.loads(run(dataset, "--raw", tmp_path, "--json").stdout)
+    assert text.exit_code == 0 and text.stdout.endswith(f"OK: {samples} samples can be built.\n")
+    assert (report["ok"], report["samples"], len(report["missing_subjects"])) == (True, samples, missing)
+    assert report["problems"] == report["failures"] == report["warnings"] == report["unexpected_subjects"] == []
+
+
+def test_what_is_missing_or_damaged_is_named_without_failing(tmp_path):
+    rawfiles.write_mpii(tmp_path, ["p00", "p01", "p20"])
+    (tmp_path / "p00/day01/0005.jpg").unlink()
+    (tmp_path / "p00/day01/0043.jpg").rename(tmp_path / "p00/day01/0043.JPG")
+    edit_line(tmp_path / "p00/p00.txt", 2, set_fields(" ", {20: "nan"}))
+    for day in tmp_path.glob("p01/day*"):
+        shutil.rmtree(day)
+    result = gazeprep.check("mpii", tmp_path)
+    first, second, _ = result.subjects
+    assert (first.samples, first.lost, first.missing_media) == (4, 2, ["p00/day01/0005.jpg"])
+    assert (second.samples, second.skipped, second.missing_media) == (0, {"no_pictures": 6}, [])
+    assert result.ok and result.unexpected_subjects == ["p20"]
+    for line in ("p00/p00.txt:2: field 21 is 'nan'", "p00: 6 of 2927 pictures", "p00/day01/0005.jpg", "p02, p03"):
+        assert line in str(result)
+
+
+def test_expectations_follow_the_selection(tmp_path):
+    rawfiles.write_eyediap(tmp_path / "eyediap")
+    result = gazeprep.check("eyediap", tmp_path, protocol="cs-clean", subjects="1,2,12")
+    assert result.missing_subjects == ["2"]  # 12 has no screen recordings
+    assert result.subjects[0].shortfalls == ["1_A_CS_S (vga) is missing"]
+    rawfiles.write_eve(tmp_path / "eve")
+    (tmp_path / "eve/val02" / EVE_CLIP / "basler.mp4").unlink()
+    result = gazeprep.check("eve", tmp_path, split="val", cameras="basler,webcam_r")
+    (report,) = result.subjects
+    assert report.shortfalls == ["1 of 31 clips have basler.h5", "0 of 31 clips have webcam_r.h5"]
+    assert (report.lost, report.missing_media) == (3, [f"val02/{EVE_CLIP}/basler.mp4"])
+    assert result.missing_subjects == ["val01", "val03", "val04", "val05"] and not result.ok
+
+
+def test_a_confirmed_contradiction_fails_and_an_unverified_one_warns(tmp_path):
+    rawfiles.write_xgaze(tmp_path)
+    cameras = tmp_path / "calibration" / "cam_calibration"
+    shutil.copyfile(cameras / "cam00.xml", cameras / "cam04.xml")
+    warned = run("xgaze", "--raw", tmp_path)
+    assert warned.exit_code == 0 and "Warnings (3):\n  subject0000/train/cam04" in warned.stdout
+    rawfiles.write_xgaze_cameras(cameras, focal_scale=0.5)
+    failed = run("xgaze", "--raw", tmp_path)
+    assert failed.exit_code == 1 and "Failed self-checks (3):\n  subject0000/train: face model" in failed.stdout
+    as_json = run("xgaze", "--raw", tmp_path, "--json")
+    assert as_json.exit_code == 1 and len(json.loads(as_json.stdout)["failures"]) == 3
+
+
+def test_exit_status_of_wrong_input(tmp_path):
+    rawfiles.write_mpii(tmp_path)
+    assert run("mpii", "--raw", tmp_path, "--subjects", "p99").exit_code == 2
+    wrong, nothing = run("eve", "--raw", tmp_path), run("mpii", "--raw", tmp_path, "--subjects", "p09")
+    assert wrong.exit_code == 1 and "is MPIIFaceGaze" in wrong.stderr
+    assert nothing.exit_code == 1 and "no sample can be built" in nothing.stdout

@@ -1,0 +1,178 @@
+"""Opening a release: selections, finding the root, and what is said when it is not there."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from gazeprep.datasets.manifest import load_manifest, load_protocol
+from gazeprep.datasets.registry import make_selection, open_release
+from gazeprep.datasets.release import Selection
+from gazeprep.errors import GazeprepError, UsageError
+from support import rawfiles
+
+DATASETS = ("mpii", "xgaze", "eyediap", "eve")
+
+
+@pytest.fixture(scope="module")
+def raw(tmp_path_factory):
+    raw = tmp_path_factory.mktemp("raw")
+    for dataset in DATASETS:
+        getattr(rawfiles, f"write_{dataset}")(raw / dataset)
+    return raw
+
+
+def opened(dataset, raw, **options):
+    return open_release(dataset, raw, make_selection(**options))
+
+
+def test_raw_defaults_to_the_environment_and_then_to_a_folder_here(raw, monkeypatch, tmp_path):
+    monkeypatch.setenv("GAZEPREP_RAW", str(raw))
+    assert opened("eve", None).root == raw / "eve"
+    monkeypatch.delenv("GAZEPREP_RAW")
+    monkeypatch.chdir(tmp_path)
+    rawfiles.write_mpii(tmp_path / "raw" / "mpii")
+    assert opened("mpii", None).root == tmp_path / "raw" / "mpii"
+
+
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_each_is_found_among_the_others(raw, dataset):
+    assert opened(dataset, raw).root == raw / dataset
+
+
+def test_one_meaning_gives_one_selection(raw):
+    default = opened("eve", raw).selection
+    assert default == Selection("crop-paper", None, None, ("basler", "webcam_c", "webcam_l", "webcam_r"), 10)
+    assert opened("eve", raw, cameras="webcam_r, Basler,webcam_l,webcam_c", stride=np.int64(10)).selection == default
+    assert opened("eyediap", raw, protocol="gazehub").selection == Selection("gazehub", None, None, ("vga",), 15)
+    xgaze = opened("xgaze", raw, split="test_person_specific").selection
+    assert (xgaze.splits, xgaze.annotations, xgaze.stride, len(xgaze.cameras)) == (
+        ("test_specific",),
+        "official",
+        1,
+        18,
+    )
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options", "message"),
+    [
+        ("mpii", {"subjects": "p15"}, "p00 to p14"),
+        ("mpii", {"subjects": ""}, "no subject is named"),
+        ("mpii", {"split": "train"}, "choose from all"),
+        ("mpii", {"annotations": "updated"}, "does not apply"),
+        ("xgaze", {"subjects": "subject0011"}, "subject0000 to subject0119"),
+        ("xgaze", {"cameras": "cam18"}, "cam17"),
+        ("xgaze", {"annotations": "best"}, "official, updated"),
+        ("eyediap", {"subjects": "01"}, "1 to 16"),
+        ("eyediap", {"cameras": "depth"}, "vga, hd"),
+        ("eyediap", {"fov": 60}, "--fov does not apply"),
+        ("eve", {"subjects": "val06"}, "val01 to val05"),
+        ("eve", {"stride": 2.5}, "whole number"),
+        ("eve", {"calibration": "camera.xml"}, "--calibration does not apply"),
+        ("gaze360", {}, "mpii, xgaze, eyediap, eve, custom"),
+    ],
+)
+def test_wrong_usage_is_reported_before_the_folder_is_looked_at(tmp_path, dataset, options, message):
+    with pytest.raises(UsageError, match=message):
+        opened(dataset, tmp_path / "nowhere", **options)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "subject"), list(zip(DATASETS, ["p14", "subject0119", "16", "val05"], strict=True))
+)
+def test_a_subject_that_was_not_downloaded_is_no_error(raw, dataset, subject):
+    assert opened(dataset, raw, subjects=subject).sources() == []
+
+
+@pytest.mark.parametrize(
+    ("dataset", "files", "target", "message"),
+    [
+        ("mpii", ["MPIIFaceGaze.zip"], "", "MPIIFaceGaze.zip is an archive.*extract"),
+        ("mpii", ["MPIIFaceGaze.zip"], "MPIIFaceGaze.zip", "is an archive. Extract"),
+        ("eyediap", ["EYEDIAP1.tar.gz"], "", "EYEDIAP1.tar.gz is an archive"),
+        ("mpii", ["MPIIFaceGaze_normalizad/p00.mat"], "", "pre-normalized.*download MPIIFaceGaze.zip"),
+        ("mpii", ["MPIIGaze/Evaluation Subset/x", "MPIIGaze/Data/Original/p00/x"], "", "is MPIIGaze.*only the eyes"),
+        ("eve", ["x/p00/p00.txt"], "", "is MPIIFaceGaze. Name the dataset mpii"),
+        ("mpii", ["train/subject0000.h5"], "", "patch release. Name the dataset xgaze"),
+        ("xgaze", ["data/annotation_train/subject0000.csv"], "data", "inside the release"),
+        ("mpii", ["a/p00/p00.txt", "b/p00/p00.txt"], "", "several releases"),
+        ("eve", ["holiday/a.jpg", "notes.txt"], "", "It holds holiday, notes.txt"),
+        ("eve", [], "absent", "does not exist"),
+    ],
+)
+def test_a_wrong_folder_is_described(tmp_path, dataset, files, target, message):
+    for file in files:
+        rawfiles.touch(tmp_path / file)
+    with pytest.raises(GazeprepError, match=message) as error:
+        opened(dataset, tmp_path / target)
+    assert not isinstance(error.value, UsageError)
+
+
+def test_the_search_never_enters_frames_or_goes_round_in_circles(raw, tmp_path, monkeypatch):
+    (tmp_path / "xgaze").symlink_to(raw / "xgaze")
+    (tmp_path / "data").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to(tmp_path / "loop")
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    with pytest.raises(GazeprepError, match="is ETH-XGaze"):
+        opened("eyediap", tmp_path)
+    assert len(listed) < 200 and not any("subject0" in path for path in listed)
+
+
+def test_a_package_adds_a_reader_through_an_entry_point(tmp_path, monkeypatch):
+    rawfiles.write_text(tmp_path / "lab_reader.py", ["def open_lab(raw, selection):", "    return raw, selection"])
+    rawfiles.write_text(tmp_path / "lab-1.dist-info" / "METADATA", ["Metadata-Version: 2.1", "Name: lab", "Version: 1"])
+    points = ["[gazeprep.datasets]", "lab = lab_reader:open_lab"]
+    rawfiles.write_text(tmp_path / "lab-1.dist-info" / "entry_points.txt", points)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert opened("lab", tmp_path, split="b,a") == (tmp_path, Selection(splits=("a", "b")))
+
+
+def test_reading_eve_imports_nothing_slow(raw):
+    program = (
+        "import sys; from gazeprep.datasets.registry import *; r = open_release('eve', sys.argv[1], make_selection());"
+        "print(len(r.read(r.sources()[0])), *sorted({'scipy', 'cv2', 'av', 'zarr', 'dask'} & sys.modules.keys()))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, raw], text=True) == "3\n"
+
+
+@pytest.mark.parametrize("dataset", DATASETS)
+def test_folds_are_disjoint_sets_of_known_subjects(dataset):
+    manifest = load_manifest(dataset)
+    everyone = [subject for members in manifest["splits"].values() for subject in members]
+    assert len(set(everyone)) == len(everyone) == {"mpii": 15, "xgaze": 110, "eyediap": 16, "eve": 54}[dataset]
+    assert manifest["default_protocol"] in manifest["protocols"]
+    for protocol in manifest["protocols"].values():
+        held_out = [subject for fold in protocol.get("folds", []) for subject in fold]
+        assert len(set(held_out)) == len(held_out) and set(held_out) <= set(everyone)
+
+
+def test_xgaze_splits_are_the_official_ones_in_order(shared):
+    official = json.loads((shared / "samples/xgaze/train_test_split.json").read_text())
+    splits = load_manifest("xgaze")["splits"]
+    assert {split: [f"{subject}.h5" for subject in members] for split, members in splits.items()} == official
+    assert load_protocol("xgaze", "crop-paper")["folds"] == [splits["train"][60:]]
+
+
+def test_head_pitch_offset_stands_the_xgaze_model_upright(shared):
+    """A head whose eyes and mouth lie in one upright plane has MPII pitch zero, by that model's construction."""
+    model = np.loadtxt(shared / "samples/xgaze/calibration/face_model.txt")
+    eyes_to_mouth = model[[32, 38]].mean(axis=0) - model[[20, 23, 26, 29]].mean(axis=0)
+    head = rawfiles.rodrigues([-np.arctan2(eyes_to_mouth[2], eyes_to_mouth[1]), 0, 0])
+    assert (head @ eyes_to_mouth)[2] == pytest.approx(0, abs=1e-9)
+    offset = load_manifest("xgaze")["head_pitch_offset_degrees"]
+    assert np.degrees(np.arcsin(head[1, 2])) + offset == pytest.approx(0, abs=1e-3)
+    np.testing.assert_allclose(head @ rawfiles.rodrigues([-np.radians(offset), 0, 0]), np.eye(3), atol=1e-5)
+
+
+def test_eyediap_manifest_agrees_with_the_list_of_recordings(shared):
+    rows = list(csv.DictReader((shared / "samples/eyediap/recordings.csv").read_text().splitlines()))
+    assert load_manifest("eyediap")["expected"]["recordings"] == [row["recording"] for row in rows]
+    for row in filter(lambda row: row["palmero_fold"], rows):
+        subject, _, target, _ = row["recording"].split("_")
+        assert subject in load_protocol("eyediap", f"palmero-{target.lower()}")["folds"][int(row["palmero_fold"]) - 1]

@@ -1,0 +1,104 @@
+import copy
+import pickle
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import gazeprep
+from gazeprep import GazeDataset, ShardSampler
+from gazeprep.errors import GazeprepError
+from support.stores import arrays
+
+
+@pytest.fixture(scope="module")
+def built(releases, cluster, tmp_path_factory):
+    folder, options = tmp_path_factory.mktemp("built"), {"size": 32, "eyes": "20x12", "scheduler": cluster}
+    return [gazeprep.build(name, releases(name), folder / name, **options) for name in ("mpii", "eve")]
+
+
+def test_items_equal_what_zarr_reads(built):
+    stored = [arrays(path) for path in built]
+    fields = ("camera/K", "frame", "split", "eye_left/image")
+    dataset = GazeDataset(built, "norm", fields=fields)
+    assert len(dataset) == 36 + 18  # EVE's test subject has no gaze
+    for item in dataset:
+        store = stored[item["key"].startswith("eve")]
+        row = store["key"].tolist().index(item["key"])
+        assert item["image"].dtype == torch.uint8 and item["image"].is_contiguous()
+        np.testing.assert_array_equal(item["image"].permute(1, 2, 0), store["norm/image"][row])
+        np.testing.assert_array_equal(item["eye_left/image"].permute(1, 2, 0), store["eye_left/image"][row])
+        for name in ("gaze", "pitchyaw", "head", "rotation"):
+            np.testing.assert_array_equal(item[name].numpy(), store[f"norm/{name}"][row].astype("f4"), strict=True)
+        for name in ("subject", *fields[:3]):
+            np.testing.assert_array_equal(item[name], store[name][row])
+
+
+def test_selection_and_transform(built):
+    assert len(GazeDataset(built, labelled=False)) == 36 + 27
+    assert set(GazeDataset(built, subjects=["p01", "val01"], transform=lambda item: item["subject"])) == {
+        "p01",
+        "val01",
+    }
+    assert GazeDataset(built[1], split="test", labelled=False)[0]["gaze"].isnan().all()
+    for options, message in [
+        ({"split": "test"}, "labelled=False"),
+        ({"subjects": "val99"}, "no subject val99"),
+        ({"view": "face"}, "it has crop, norm"),
+        ({"fields": ["pupil"]}, "no array 'pupil'"),
+    ]:
+        with pytest.raises(GazeprepError, match=message):
+            GazeDataset(built[1], **options)
+
+
+def test_changing_an_item_does_not_change_the_dataset(built):
+    dataset = GazeDataset(built, fields=["camera/K"])
+    before = copy.deepcopy(dataset[0])
+    for name in ("image", "gaze", "camera/K"):
+        dataset[0][name].zero_()
+        assert dataset[0][name].equal(before[name])
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_give_the_same_batches(built, start):
+    dataset = GazeDataset(built)
+    expected = list(DataLoader(dataset, 8))  # also leaves files open for a fork to inherit
+    for batch, same in zip(DataLoader(dataset, 8, num_workers=2, multiprocessing_context=start), expected, strict=True):
+        assert batch["key"] == same["key"] and batch["image"].equal(same["image"]) and batch["gaze"].equal(same["gaze"])
+    assert dataset._labels._tensor.is_shared() == (start == "spawn")
+    assert dataset[5]["gaze"].equal(expected[0]["gaze"][5])
+    assert pickle.loads(pickle.dumps(dataset))[5]["image"].equal(expected[0]["image"][5])
+
+
+def test_open_files_stay_bounded(releases, run_build):
+    path = run_build(releases("mpii"), mode="crop", shard_size=1)
+    before = psutil.Process().num_fds()
+    dataset = GazeDataset([path] * 10)
+    assert len(list(dataset)) == 360
+    assert psutil.Process().num_fds() - before <= 128
+
+
+def test_sample_lists_repeat_and_mirror(built, tmp_path):
+    plain = GazeDataset(built[0], "norm")[0]
+    _, subject, day, _, frame = plain["key"].split("/")
+    line = f"{day}/{int(frame):04d}.jpg"
+    (tmp_path / f"{subject}.txt").write_text(f"{line} right\n{line} left\n")
+    mirrored, same = GazeDataset(built[0], "norm", sample_lists=tmp_path)
+    flip = torch.diag(torch.tensor([-1.0, 1, 1]))
+    assert same["image"].equal(plain["image"]) and mirrored["image"].equal(plain["image"].flip(2))
+    assert mirrored["gaze"].equal(flip @ plain["gaze"]) and mirrored["head"].equal(flip @ plain["head"] @ flip)
+    assert mirrored["pitchyaw"].tolist() == [plain["pitchyaw"][0], -plain["pitchyaw"][1]]
+
+
+def test_sampler_is_seeded_covers_everything_and_stays_in_few_shards(built):
+    dataset = GazeDataset(built[0])
+    sampler = ShardSampler(dataset, seed=3, window=3)
+    order = list(sampler)
+    assert sorted(order) == list(range(36)) and order == list(ShardSampler(dataset, seed=3, window=3))
+    assert [len({index // 4 for index in order[start : start + 12]}) for start in (0, 12, 24)] == [3, 3, 3]
+    sampler.set_epoch(1)
+    assert list(sampler) != order
+    ranks = [list(ShardSampler(dataset, rank=rank, num_replicas=5)) for rank in range(5)]
+    assert [len(indices) for indices in ranks] == [8] * 5 and set().union(*ranks) == set(range(36))
