@@ -106,8 +106,7 @@ class Cutter:
             framed = frame_views(face, ideal.K, recipe)
         else:
             framed = {name: values[row] for name, values in self._framed.items()}
-        warps = {view: framed[f"{view}/warp"] for view in recipe.views}
-        images, statuses = render_views(ideal, warps, recipe, face.bbox)
+        images, statuses = render_views(ideal, framed, recipe, face.bbox)
         if recipe.prenormalized:
             del framed["norm/warp"]  # it starts from the patch; the one from the ideal frame is unknown
         arrays |= {name: value for name, value in framed.items() if statuses[name.partition("/")[0]] == Status.OK}

@@ -1,7 +1,5 @@
 """Each view's rotation and warp for a face, and its pixels."""
 
-import math
-
 import numpy as np
 
 from gazeprep._util.arrays import Array
@@ -44,12 +42,13 @@ def frame_views(face: Face, K: Array, recipe: Recipe) -> dict[str, Array]:
 
 
 def render_views(
-    ideal: IdealFrame, warps: dict[str, Array], recipe: Recipe, bbox: Array
+    ideal: IdealFrame, framed: dict[str, Array], recipe: Recipe, bbox: Array
 ) -> tuple[dict[str, Array], dict[str, Status]]:
     """The images by array name, and each view's status. `bbox` is the box that `square pad` keeps."""
     windows, statuses, sizes = {}, {}, recipe.images
+    warps = {view: framed[f"{view}/warp"] for view in recipe.views}
     for view, warp in warps.items():
-        if not math.isfinite(warp.sum()):
+        if not all(np.isfinite(values).all() for name, values in framed.items() if name.startswith(f"{view}/")):
             statuses[view] = Status.NO_GEOMETRY
             continue
         window = ideal.window(warp, sizes[f"{view}/image"])

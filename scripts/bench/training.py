@@ -145,7 +145,7 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
 
     def cut(ideal: IdealFrame, face: Face, recipe: Recipe) -> tuple[Any, Any]:
         view, framed = recipe.mode, frame_views(face, ideal.K, recipe)
-        images, _ = render_views(ideal, {view: framed[f"{view}/warp"]}, recipe, face.bbox)
+        images, _ = render_views(ideal, framed, recipe, face.bbox)
         return channels_first(images[f"{view}/image"])[None], framed[f"{view}/rotation"][None]
 
     for row, frame in enumerate(FrameReader(rows, release.root)):
