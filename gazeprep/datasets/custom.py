@@ -84,7 +84,7 @@ class Custom(Release):
 
     def read(self, source: Source) -> Table:
         path = self.root / source.file
-        path.stat()  # it was listed, so if it is gone the disk is
+        path.lstat()  # it was listed, so if it is gone the disk is
         # A file on its own is a table of one row.
         sheet = self._sheet() if self._is_table else Sheet(path, np.zeros(1, int), {"path": (source.file,)}, {})
         account = Account(self.root, len(sheet))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from gazeprep._util.file_errors import FILE_ERRNOS
 from gazeprep.media.headers import MediaError, open_media, picture_header
 
 VIDEOS = (".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv")
@@ -41,9 +42,15 @@ def media_below(root: Path) -> Iterator[str]:
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX" or entry.name.endswith(".zarr"):
                 continue
-            if entry.is_dir():
+            try:
+                is_folder, is_file = entry.is_dir(), entry.is_file()
+            except OSError as error:
+                if error.errno not in FILE_ERRNOS:
+                    raise
+                is_folder, is_file = False, True  # a link that cannot be followed is reported as a bad file
+            if is_folder:
                 pending.append(Path(entry))
-            elif entry.is_file() and is_media(entry.name):
+            elif is_file and is_media(entry.name):
                 yield Path(entry).relative_to(root).as_posix()
 
 

@@ -1,6 +1,5 @@
 """Listing and reading a release's files, and telling a bad file from a failing disk."""
 
-import errno
 import os
 import re
 from collections.abc import Iterator
@@ -8,10 +7,8 @@ from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
+from gazeprep._util.file_errors import FILE_ERRNOS
 from gazeprep.errors import GazeprepError
-
-# These concern one file. Any other error (EIO, ESTALE, ...) concerns the disk, and must not pass for bad data.
-FILE_ERRNOS = frozenset({errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.ELOOP})
 
 
 class BadFile(GazeprepError):

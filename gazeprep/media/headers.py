@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import av
 from PIL import Image
 
+from gazeprep._util.file_errors import FILE_ERRNOS
 from gazeprep.status import Status
 
 MAX_PIXELS = 120_000_000
@@ -70,7 +71,9 @@ def _open(path: Path) -> BinaryIO:
             return min(twins, default=path).open("rb")
     except (FileNotFoundError, NotADirectoryError):
         raise MediaError(Status.MISSING_FILE, "is missing") from None
-    except (PermissionError, IsADirectoryError) as error:
+    except OSError as error:
+        if error.errno not in FILE_ERRNOS:
+            raise
         raise MediaError(Status.UNREADABLE, f"cannot be opened: {error.strerror}") from None
 
 
