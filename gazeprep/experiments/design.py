@@ -3,6 +3,7 @@
 import hashlib
 import json
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,7 @@ class StoreSpec:
 
     @property
     def name(self) -> str:
-        return f"{self.dataset}-{self.options.get('detector', 'gt')}-{_digest(self.options)}"
+        return f"{self.dataset}-{self.options.get('detector', 'gt')}-{short_digest(self.options)}"
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Test:
 
     @property
     def name(self) -> str:
-        return f"{self.store.name}-{_digest(self.rows)}"
+        return f"{self.store.name}-{short_digest(self.rows)}"
 
 
 @dataclass
@@ -76,7 +77,8 @@ class Job:
         if not self.stores:
             return "pnp"
         datasets = "+".join(store.dataset for store in self.stores)
-        return f"{datasets}-{self.options.get('view', 'crop')}-{_digest([[s.name for s in self.stores], self.options])}"
+        digest = short_digest([[store.name for store in self.stores], self.options])
+        return f"{datasets}-{self.options.get('view', 'crop')}-{digest}"
 
     def __str__(self) -> str:
         shown = ("backbone", "head_pose", "jitter", "fold")
@@ -171,6 +173,12 @@ class Design:
         return StoreSpec(dataset, options)
 
 
+def stores_of(jobs: Iterable[Job]) -> list[StoreSpec]:
+    """The stores that these jobs train or test on, each once."""
+    specs = (spec for job in jobs for spec in (*job.stores, *(test.store for test in job.tests)))
+    return list({spec.name: spec for spec in specs}.values())
+
+
 def _find(manifest: PathLike) -> Path:
     shipped = {path.stem: path for path in sorted((MANIFESTS / "experiments").glob("*.toml"))}
     path = Path(manifest).expanduser()
@@ -196,5 +204,6 @@ def _check(value: Any, schema: Any, where: str) -> None:
             _check(item, schema.get(name, schema.get(str)), f"{where}.{name}".lstrip("."))
 
 
-def _digest(value: object) -> str:
+def short_digest(value: object) -> str:
+    """Eight hexadecimal digits for a value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]

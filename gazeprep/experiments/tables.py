@@ -1,15 +1,14 @@
 """An experiment's results beside the paper's figures, as Markdown and CSV."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.experiments.design import METRICS, Design, Job, Test
+from gazeprep.experiments.design import METRICS, Design
+from gazeprep.experiments.runs import Runs
 
 MINIATURE = "A miniature on synthetic faces. It shows that the experiment runs; its numbers mean nothing."
 
@@ -28,11 +27,12 @@ class Result:
     notes: list[str]
 
 
-def collect(design: Design, read_score: Callable[[Job, Test], dict[str, Any] | None]) -> list[Result]:
+def collect(design: Design, runs: Runs) -> list[Result]:
+    """A result for each cell of the table, row by row, from the scores that are current."""
     results = []
     for label, cells in design.rows:
         for column, cell in cells.items():
-            scores = [score for job, test in cell.parts if (score := read_score(job, test))]
+            scores = [score for job, test in cell.parts if (score := runs.read_score(job, test))]
             values = [score[METRICS[cell.metric]] for score in scores]
             state = "pending" if len(scores) < len(cell.parts) else "done" if np.isfinite(values).all() else "no labels"
             results.append(
@@ -45,7 +45,7 @@ def collect(design: Design, read_score: Callable[[Job, Test], dict[str, Any] | N
                     cell.paper,
                     sum(score["scored"] for score in scores),
                     sum(score["rows"] - score["scored"] for score in scores),
-                    [job.name for job, _ in cell.parts],
+                    [runs.name(job) for job, _ in cell.parts],
                     list(dict.fromkeys(note for score in scores for note in score["notes"])),
                 )
             )

@@ -51,6 +51,11 @@ class JitteredCrops(GazeDataset):
         geometry = [_geometry(store, self.rows[owner == number]) for number, store in enumerate(self.stores)]
         self._geometry = SharedArray(np.concatenate(geometry))
 
+    @property
+    def geometry(self) -> Array:
+        """(N, 26), all that items are made from: the box (4), K (9), head (9), gaze (3) and the context's checksum."""
+        return self._geometry.array
+
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(epoch)
 

@@ -21,8 +21,16 @@ class TrainingSet(ConcatDataset[Item]):
     """One dataset for each store, as two stores may spell different people alike. `ShardSampler` can shuffle it."""
 
     def __init__(
-        self, stores: list[Store], view: str, split: Names, subjects: Names, fold: int | None, jitter: float, seed: int
+        self,
+        stores: list[Store],
+        view: str | None,
+        split: Names,
+        subjects: Names,
+        fold: int | None,
+        jitter: float,
+        seed: int,
     ):
+        view = view or ("crop" if all("crop" in store.views for store in stores) else "norm")
         if view not in ("crop", "norm"):
             raise UsageError(f"view is {view!r}; choose crop or norm")
         if jitter and view != "crop":
@@ -44,6 +52,14 @@ class TrainingSet(ConcatDataset[Item]):
                 part.set_epoch(epoch)
 
 
+def same_samples(recorded: Sequence[TrainingData], present: Sequence[TrainingData]) -> bool:
+    """Whether a checkpoint's record describes these samples. A digest of 0.1 has only the first of the two parts."""
+    return len(recorded) == len(present) and all(
+        old.subjects == new.subjects and old.digest in (new.digest, new.digest.partition("-")[0])
+        for old, new in zip(recorded, present, strict=True)
+    )
+
+
 def _common_preprocessing(stores: Sequence[Store], view: str) -> Preprocessing:
     first = Preprocessing.of(stores[0].recipe, view)
     for store in stores[1:]:
@@ -53,9 +69,7 @@ def _common_preprocessing(stores: Sequence[Store], view: str) -> Preprocessing:
 
 
 def _describe(part: GazeDataset, fold: int | None) -> TrainingData:
-    store, digest = part.stores[0], hashlib.sha256()
-    for name in ("crc", "pitchyaw", "head"):
-        digest.update(store.read(f"{part.view}/{name}", part.rows).tobytes())
+    store = part.stores[0]
     subjects = sorted(set(store.read("subject", part.rows)))
     card, recipe = store.attrs["dataset"], store.recipe
     return TrainingData(
@@ -64,7 +78,25 @@ def _describe(part: GazeDataset, fold: int | None) -> TrainingData:
         fold,
         subjects,
         len(part),
-        digest.hexdigest()[:16],
+        f"{_digest_patches(part)}-{_digest_other_inputs(part)}",
         card.get("head_model"),
         card.get("licence"),
     )
+
+
+def _digest_patches(part: GazeDataset) -> str:
+    """Of the images' checksums and the labels. Checkpoints hold it, so it must never change."""
+    digest = hashlib.sha256()
+    for name in ("crc", "pitchyaw", "head"):
+        digest.update(part.stores[0].read(f"{part.view}/{name}", part.rows).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _digest_other_inputs(part: GazeDataset) -> str:
+    """Of all else that training reads: the gaze vectors, the people, and what jittered crops are cut from."""
+    store = part.stores[0]
+    digest = hashlib.sha256(store.read(f"{part.view}/gaze", part.rows).tobytes())
+    digest.update("\n".join(store.read("subject", part.rows)).encode())
+    if isinstance(part, JitteredCrops):
+        digest.update(part.geometry.tobytes())
+    return digest.hexdigest()[:16]

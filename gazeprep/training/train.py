@@ -33,7 +33,7 @@ from gazeprep.training.checkpoint import (
     save_checkpoint,
 )
 from gazeprep.training.curve import Point, write_curve
-from gazeprep.training.data import TrainingSet
+from gazeprep.training.data import TrainingSet, same_samples
 from gazeprep.training.devices import choose_device, load_batches
 from gazeprep.training.learner import Learner
 from gazeprep.training.selection import open_stores
@@ -71,11 +71,10 @@ def train(
     `view` defaults to crop where the stores have it. `head_pose` defaults to on for crop, if any row has a head pose.
     """
     opened = open_stores(stores)
-    view = view or ("crop" if all("crop" in store.views for store in opened) else "norm")
     samples = TrainingSet(opened, view, split, subjects, fold, jitter, seed)
     if head_pose and not samples.has_head:
         raise UsageError("head supervision needs head poses, and no training row has one")
-    head_pose = view == "crop" and samples.has_head if head_pose is None else head_pose
+    head_pose = samples.preprocessing.view == "crop" and samples.has_head if head_pose is None else head_pose
     settings = Settings(backbone, pretrained, head_pose, epochs, batch_size, lr, lr_step, jitter, seed, precision)
     record = Record(settings, samples.preprocessing, samples.description)
     folder, target = Path(out).expanduser().resolve(), choose_device(device)
@@ -179,7 +178,7 @@ def _earlier_state(folder: Path, record: Record) -> Checkpoint | None:
     earlier = open_run(path)
     old, new = (asdict(r.settings) | asdict(r.preprocessing) for r in (earlier.record, record))
     differences = [f"{name} is {old[name]} there, not {new[name]}" for name in new if old[name] != new[name]]
-    if not differences and [data.digest for data in earlier.record.data] != [data.digest for data in record.data]:
+    if not differences and not same_samples(earlier.record.data, record.data):
         differences = ["its training samples differ"]
     if differences:
         raise GazeprepError(f"{folder} holds another run ({'; '.join(differences)}). Choose another --out.")

@@ -79,14 +79,14 @@ def test_jobs_run_apart_are_collected_into_the_table(releases, cluster, tmp_path
     raw = shutil.copytree(releases("mpii"), tmp_path / "raw/mpii").parent
 
     def command(*flags):
-        common = ["--out", tmp_path / "out", "--raw", raw, "--scheduler", cluster]
+        common = ["--out", tmp_path / "out", "--scheduler", cluster]
         result = CliRunner().invoke(main, ["experiment", *map(str, [tmp_path / "own.toml", *common, *flags])])
         assert result.exit_code == 0, result.output
         return result.stdout
 
     assert [line.split("\t")[:2] for line in command("--list").splitlines()] == [[n, "pending"] for n in "0123"]
     assert not (tmp_path / "out").exists()
-    command("--only", 1)
+    command("--only", 1, "--raw", raw)
     shutil.rmtree(raw)  # the store serves from now on
     assert "| pending (5.02) |" in command("--collect")
     command("--only", 0)

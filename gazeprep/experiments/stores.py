@@ -1,0 +1,143 @@
+"""An experiment's stores, kept up to date with their raw data."""
+
+import logging
+import os
+import uuid
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from gazeprep._util.durable import publish
+from gazeprep._util.paths import PathLike
+from gazeprep.detect.packs import load_pack
+from gazeprep.errors import GazeprepError, StoreError, UsageError
+from gazeprep.experiments.design import OFF_AXIS, StoreSpec
+from gazeprep.experiments.off_axis import write_off_axis
+from gazeprep.pipeline.build import build
+from gazeprep.pipeline.cluster import local_cluster
+from gazeprep.store.reader import Store, open_store
+from gazeprep.synth.release import synthesize
+
+log = logging.getLogger(__name__)
+# The fewest people that give every shipped manifest its training, fold and test subjects.
+_MINIATURES: dict[str, dict[str, Any]] = {
+    "mpii": {"subjects": 3, "frames": 2},
+    "xgaze": {"subjects": "subject0000,subject0003,subject0083", "frames": 1, "cameras": 2, "scale": 0.1},
+    "eyediap": {"subjects": 2, "frames": 11, "recordings": 1},
+    "eve": {"subjects": "train01,train02,val01,test01", "frames": 11, "cameras": 1, "scale": 0.4},
+}
+
+
+@dataclass
+class Stores:
+    """The stores in an experiment's folder.
+
+    Attributes:
+        folder: The experiment's folder.
+        raw: Holds a folder for each dataset; None stands for $GAZEPREP_RAW, else `raw`.
+        miniature: Whether the raw data are synthetic, and made on demand.
+        detector_model: The pack of the stores that use a detector, by name or folder.
+    """
+
+    folder: Path
+    raw: PathLike | None
+    miniature: bool
+    detector_model: PathLike | None
+    _opened: dict[str, Store] = field(default_factory=dict)
+
+    def open(self, spec: StoreSpec) -> Store:
+        """The store, opened once, so that all that is read from it belongs to one state of it."""
+        if spec.name not in self._opened:
+            self._opened[spec.name] = open_store(self._path(spec))
+        return self._opened[spec.name]
+
+    def is_complete(self, spec: StoreSpec) -> bool:
+        """Whether the store is there and finished."""
+        try:
+            self.open(spec)
+        except StoreError:
+            return False
+        return True
+
+    def check_inputs(self, specs: Sequence[StoreSpec]) -> None:
+        """Refuse a `raw` with none of these stores' datasets, and a pack with other weights than they were built by."""
+        datasets = sorted({spec.dataset for spec in specs} - {OFF_AXIS})
+        if self.raw is not None and datasets and not any(map(self._has_raw, datasets)):
+            fault = f"has no data in {' or '.join(datasets)}" if self._raw_root().exists() else "does not exist"
+            raise UsageError(f"{self.raw} {fault}. Correct --raw, or leave it out to use finished stores as they are.")
+        # A pack that is given by name might have to be downloaded, so comparing it is left to `build`.
+        if self.detector_model and Path(self.detector_model).expanduser().is_dir():
+            for spec in specs:
+                if "detector" in spec.options and self.is_complete(spec):
+                    _require_same_weights(self.open(spec), self.detector_model)
+
+    def update(self, specs: Sequence[StoreSpec], workers: int | None, scheduler: str | None, progress: bool) -> None:
+        """Build or update each store, all on one cluster. A finished store without raw data stays as it is."""
+        to_build = []
+        for spec in specs:
+            if self._has_raw(spec.dataset) or not self.is_complete(spec):
+                to_build.append(spec)
+            else:
+                log.info("%s is used as it is: %s has no raw data.", self._path(spec), self._raw_folder(spec.dataset))
+        if to_build:
+            with nullcontext(scheduler) if scheduler else local_cluster(workers) as address:
+                for spec in to_build:
+                    self._build(spec, address, progress)
+
+    def _build(self, spec: StoreSpec, scheduler: str, progress: bool) -> None:
+        path, options, was_complete = self._path(spec), dict(spec.options), self.is_complete(spec)
+        if "detector_model" in options:
+            options["detector_model"] = self.detector_model
+        raw = self._synthesize(spec.dataset) if self._is_synthetic(spec.dataset) else self._raw_folder(spec.dataset)
+        dataset = "custom" if spec.dataset == OFF_AXIS else spec.dataset
+        self._opened.pop(spec.name, None)
+        try:
+            build(dataset, raw, path, scheduler=scheduler, progress=progress, **options)
+        except GazeprepError as error:
+            if not was_complete:
+                raise
+            raise GazeprepError(
+                f"{error}\nThat is from `gazeprep build`, which was to update {path}. For other data or another "
+                "detector, give the experiment another --out."
+            ) from error
+
+    def _path(self, spec: StoreSpec) -> Path:
+        return self.folder / "stores" / f"{spec.name}.zarr"
+
+    def _is_synthetic(self, dataset: str) -> bool:
+        return self.miniature or dataset == OFF_AXIS
+
+    def _raw_root(self) -> Path:
+        return Path(self.raw or os.environ.get("GAZEPREP_RAW") or "raw").expanduser()
+
+    def _raw_folder(self, dataset: str) -> Path:
+        return (self.folder / "raw" if self._is_synthetic(dataset) else self._raw_root()) / dataset
+
+    def _has_raw(self, dataset: str) -> bool:
+        folder = self._raw_folder(dataset)
+        return folder.is_dir() and any(folder.iterdir())
+
+    def _synthesize(self, dataset: str) -> Path:
+        path = self._raw_folder(dataset)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{dataset}.lock")):
+            if dataset == OFF_AXIS:
+                table = path / "labels.csv"
+                return table if table.exists() else write_off_axis(path, *((2, 2) if self.miniature else (80, 40)))
+            if not path.exists():
+                draft = path.with_name(f".{dataset}-{uuid.uuid4().hex}")
+                publish(synthesize(dataset, draft, **_MINIATURES.get(dataset, {})), path)
+        return path
+
+
+def _require_same_weights(store: Store, pack: PathLike) -> None:
+    recipe = store.recipe
+    if load_pack(pack, recipe.fits_pose and recipe.landmarks == 106).checksum != recipe.detector_checksum:
+        raise GazeprepError(
+            f"{pack} has other weights than the pack of that name that built {store.path}. "
+            "Give its folder another name, or the experiment another --out."
+        )
