@@ -1,5 +1,7 @@
 """Raw gaze-estimation datasets to unified, verified Zarr stores."""
 
+import os
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -30,6 +32,19 @@ _EXPORTS = {
     "predict": "prediction.predict",
     "experiment": "experiments.experiment",
 }
+
+
+def _turn_off_telemetry() -> None:
+    """Runs on import, so before the libraries load: in the driver, and in each worker of any scheduler."""
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+    # Both read their variable as they load, which the caller may have made them do already.
+    if onnxruntime := sys.modules.get("onnxruntime"):
+        onnxruntime.disable_telemetry_events()
+    if hub_constants := sys.modules.get("huggingface_hub.constants"):
+        vars(hub_constants)["HF_HUB_DISABLE_TELEMETRY"] = True
+
+
+_turn_off_telemetry()
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+# Before any test module loads: one may import ONNX Runtime ahead of gazeprep, and no test may reach beyond loopback.
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", AWS_EC2_METADATA_DISABLED="true"
+)
+
 
 @pytest.fixture(scope="session")
 def shared():

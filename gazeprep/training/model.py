@@ -1,11 +1,13 @@
 """The network: a face patch in, gaze and head pose in that patch's view out."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import roma
 import timm
 import torch
+from huggingface_hub import constants as hub_settings
+from huggingface_hub.errors import LocalEntryNotFoundError
 from torch import Tensor, nn
 
 from gazeprep.errors import GazeprepError, UsageError
@@ -85,7 +87,20 @@ def _timm_model(name: str, size: int, pretrained: bool) -> "timm.models.ResNet":
     config = timm.get_pretrained_cfg(name.partition(".")[0])
     sized = {"img_size": size} if config and config.fixed_input_size else {}
     try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=0, **sized)
+        return _create_from_cache_first(name, pretrained=pretrained, num_classes=0, **sized)
     except Exception as error:  # the hub's client raises many unrelated types
         advice = " Fetch its weights where there is a network and set HF_HOME, or add --no-pretrained."
         raise GazeprepError(f"cannot make the backbone {name}: {error}.{advice * pretrained}") from error
+
+
+def _create_from_cache_first(name: str, **options: Any) -> "timm.models.ResNet":
+    """`timm.create_model`, which by itself asks the hub for news even about weights that it has cached."""
+    was_offline, random_state = hub_settings.HF_HUB_OFFLINE, torch.get_rng_state()
+    hub_settings.HF_HUB_OFFLINE = True
+    try:
+        return timm.create_model(name, **options)
+    except LocalEntryNotFoundError:
+        torch.set_rng_state(random_state)  # so that a seed gives one run, with or without a download
+    finally:
+        hub_settings.HF_HUB_OFFLINE = was_offline
+    return timm.create_model(name, **options)
