@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from gazeprep import __version__
+from gazeprep.cli.repeats import GroupRefusingRepeats
 from gazeprep.errors import GazeprepError, UsageError
 
 _EXTRAS = {"torch": "train", "timm": "train", "roma": "train", "safetensors": "train", "sklearn": "train", "s3fs": "s3"}
 
 
-class _Commands(click.Group):
+class _Commands(GroupRefusingRepeats):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
