@@ -28,7 +28,8 @@ class GazeDataset(Dataset[Item]):
     An item has `image` (uint8, 3 x H x W, RGB); `gaze`, `pitchyaw`, `head` and `rotation` (float32, in the view);
     `key`; `subject`; and each stored array named in `fields`. `transform` takes an item and returns one. Rows without
     gaze appear only with `labelled=False`. `sample_lists` is the folder of MPIIGaze's evaluation lists, which select,
-    repeat and mirror rows. Item i is row `rows[i]` of `stores[store_index[i]]`.
+    repeat and mirror rows. Item i is row `rows[i]` of `stores[store_index[i]]`. A store that gives no row is an
+    error.
     """
 
     def __init__(
@@ -68,9 +69,10 @@ class GazeDataset(Dataset[Item]):
         place, label = np.concatenate(places), np.concatenate(labels)
         if sample_lists is not None:
             place, label = self._listed(place, label, sample_lists)
-        if not len(place):
-            hint = "; rows without gaze need labelled=False" if labelled else ""
-            raise GazeprepError(f"no good {view} rows in this selection of {self.stores[0].path}{hint}")
+        contributing = {self._runs[index][0] for index in np.unique(place[:, 0])}
+        for number, store in enumerate(self.stores):
+            if number not in contributing:
+                raise self._no_rows(store, selected[number], labelled, sample_lists is not None)
         self._places, self._labels = SharedArray(place), SharedArray(label)
         self._fields = {name: self._load_field(name) for name in self.fields}
 
@@ -119,6 +121,18 @@ class GazeDataset(Dataset[Item]):
                     raise StoreError(f"{store.path} has no array {name!r}; it has {names}")
                 if store.recipe.images.get(name) != self.stores[0].recipe.images.get(name):
                     raise StoreError(f"{store.path} and {self.stores[0].path} have {name} of different sizes")
+
+    def _no_rows(self, store: Store, selected: list[Run], labelled: bool, listed: bool) -> GazeprepError:
+        if not selected:
+            splits, subjects = (sorted({getattr(run, name) for run in store.runs()}) for name in ("split", "subject"))
+            cause = f"its splits are {', '.join(splits)}, and its subjects {', '.join(subjects)}"
+        elif not len(self._good_rows(store, selected, labelled=False)[0]):
+            cause = "all its selected rows have failed, as `gazeprep info` shows"
+        elif listed and len(self._good_rows(store, selected, labelled)[0]):
+            cause = "the sample lists name none of its rows"
+        else:
+            cause = "rows without gaze need labelled=False"
+        return GazeprepError(f"no good {self.view} rows in this selection of {store.path}; {cause}")
 
     def _good_rows(self, store: Store, runs: list[Run], labelled: bool) -> tuple[Array, Array]:
         run_index = np.full(len(store), -1)

@@ -72,6 +72,22 @@ def test_workers_give_the_same_batches(built, start):
     assert pickle.loads(pickle.dumps(dataset))[5]["image"].equal(expected[0]["image"][5])
 
 
+def test_a_store_that_gives_no_row_is_an_error(built, tmp_path):
+    mpii, eve = built
+    _, subject, day, _, frame = GazeDataset(mpii)[0]["key"].split("/")
+    (tmp_path / f"{subject}.txt").write_text(f"{day}/{int(frame):04d}.jpg left\n")
+    for options, store, cause in [
+        ({"split": "train"}, mpii, "its splits are all"),
+        ({"subjects": "p01"}, eve, "its subjects test01, train01, val01"),
+        ({"subjects": "p01,test01"}, eve, "labelled=False"),
+        ({"sample_lists": tmp_path}, eve, "the sample lists name none"),
+    ]:
+        for stores in (built, built[::-1]):
+            with pytest.raises(GazeprepError, match=f"{store}; .*{cause}"):
+                GazeDataset(stores, **options)
+    assert len(GazeDataset(built, split=["train", "all"])) == 36 + 9
+
+
 def test_open_files_stay_bounded(releases, run_build):
     path = run_build(releases("mpii"), mode="crop", shard_size=1)
     before = psutil.Process().num_fds()
