@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,11 @@ from gazeprep.training.checkpoint import Record
 
 log = logging.getLogger(__name__)
 _TRAINING_SPLITS = ("train", "training", "all")
-_HELD_OUT_SPLIT = re.compile(r"val|test|dev|eval", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # "myTest_2" has the words "my" and "Test"
+_HELD_OUT_WORD = re.compile(
+    r"(val|valid|validat(e|ion|ing)|dev|devel|development|eval|evaluat(e|ion|ing)|test[a-z]?|testing|h[eo]ldout)+"
+    r"(s|(sub)?sets?|data|splits?|folds?|subjects?)?"
+)
 
 
 def open_stores(stores: StoreLike | Sequence[StoreLike]) -> list[Store]:
@@ -37,7 +42,10 @@ def dataset_manifest(dataset: str) -> dict[str, Any]:
 
 
 def is_held_out(split: str) -> bool:
-    return bool(_HELD_OUT_SPLIT.match(split))
+    """Whether a word of a split's name means validation or testing: `my_test` and `valset`, but not `valley`."""
+    words = [word.lower() for word in _WORD.findall(split)]
+    pairs = map("".join, pairwise(words))  # such as "held-out"
+    return any(_HELD_OUT_WORD.fullmatch(word) for word in (*words, *pairs))
 
 
 def fold_subjects(store: Store, fold: int) -> set[str]:
