@@ -3,12 +3,10 @@
 import logging
 import os
 import signal
-import sys
-import types
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from multiprocessing import resource_tracker
+from multiprocessing import resource_tracker, spawn
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +21,7 @@ T = TypeVar("T")
 WORKER_BYTES = 2**30
 MAX_WORKERS = 1024
 _LOCAL_SETTINGS = {
+    "distributed.worker.multiprocessing-method": "spawn",
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "2s",
@@ -45,9 +44,7 @@ def default_workers() -> int:
 @contextmanager
 def local_cluster(workers: int | None = None) -> Iterator[str]:
     """Worker processes on this machine; gives the address, which several builds can share as `scheduler`."""
-    # Dask writes its settings for workers into this process's environment.
-    environment = dict(os.environ)
-    with dask.config.set(_LOCAL_SETTINGS), _main_hidden():
+    with dask.config.set(_LOCAL_SETTINGS), _worker_variables_restored(), _workers_skip_main():
         with _interrupts_held():
             cluster = LocalCluster(
                 n_workers=workers or default_workers(),
@@ -62,21 +59,41 @@ def local_cluster(workers: int | None = None) -> Iterator[str]:
             yield cluster.scheduler_address
         finally:
             cluster.close()
-            for name in os.environ.keys() - environment.keys():
-                del os.environ[name]
-            os.environ.update(environment)
 
 
 @contextmanager
-def _main_hidden() -> Iterator[None]:
-    """Spawned workers would run the caller's script again: slow if it imports torch, endless without a main guard."""
-    main: types.ModuleType = sys.modules["__main__"]
-    hidden: dict[str, Any] = {name: vars(main).pop(name) for name in ("__file__", "__spec__") if name in vars(main)}
-    main.__spec__ = None
+def _worker_variables_restored() -> Iterator[None]:
+    """Dask writes its settings for workers into this process's environment. The caller's own changes stay."""
+    names = {"PYTHONHASHSEED", "__DASK_PARENT_PID", *dask.config.get("distributed.nanny.pre-spawn-environ")}
+    before = {name: os.environ[name] for name in names if name in os.environ}
     try:
         yield
     finally:
-        vars(main).update(hidden)
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _workers_skip_main() -> Iterator[None]:
+    """Spawned workers would run the caller's script again: slow if it imports torch, endless without a main guard.
+
+    Python has no setting for this, so the script is left out of what Dask's processes are told, restarted ones too.
+    The caller's own processes still get it.
+    """
+    original = spawn.get_preparation_data
+
+    def without_main(name: str) -> dict[str, Any]:
+        data = original(name)
+        if name.startswith("Dask Worker"):
+            return {key: value for key, value in data.items() if not key.startswith("init_main_")}
+        return data
+
+    spawn.get_preparation_data = without_main
+    try:
+        yield
+    finally:
+        spawn.get_preparation_data = original
 
 
 @contextmanager
