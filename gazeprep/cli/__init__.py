@@ -2,6 +2,10 @@
 
 import logging
 import pkgutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -14,10 +18,35 @@ from gazeprep.errors import GazeprepError, UsageError
 _EXTRAS = {"torch": "train", "timm": "train", "roma": "train", "safetensors": "train", "sklearn": "train", "s3fs": "s3"}
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which schedulers send when a job's time is up."""
+
+
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """SIGTERM unwinds the command, so that it removes its scratch files and locks."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the cleaning short
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():  # only that one may set a handler
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    except _Terminated:
+        raise SystemExit(128 + signal.SIGTERM) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 class _Commands(GroupRefusingRepeats):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _sigterm_as_ctrl_c():
+                return super().invoke(ctx)
         except UsageError as error:
             raise click.UsageError(str(error)) from error
         except BrokenPipeError:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from safetensors import SafetensorError, safe_open
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.durable import publish, write_file
+from gazeprep._util.outputs import output_file, starts_with
 from gazeprep.contact.clusters import Clusters, find_clusters, require_device
 from gazeprep.contact.settings import Settings
 from gazeprep.contact.svm import Svm, fit_svm
@@ -74,15 +74,16 @@ class EyeContactDetector:
         return scores > 0
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """One safetensors file, which runs no code when loaded."""
-        path = Path(path)
+        """Write one safetensors file, which runs no code when loaded. It replaces an earlier detector, nothing else."""
+        with output_file(path, "detector", recognize=_is_detector, ledger=False) as output:
+            output.draft(output.main).write_bytes(self.to_bytes())
+        return Path(path)
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
         header = {"format_version": _FORMAT_VERSION, "settings": asdict(self.settings), "model": self.model_checksum}
         arrays = {name: np.ascontiguousarray(values) for name, values in vars(self._fitted()).items()}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.{os.getpid()}.draft")
-        write_file(draft, safetensors.numpy.save(arrays, {_HEADER: json.dumps(header, default=float)}))
-        publish(draft, path)
-        return path
+        return safetensors.numpy.save(arrays, {_HEADER: json.dumps(header, default=float)})
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -106,6 +107,10 @@ class EyeContactDetector:
         if self._svm is None:
             raise UsageError("the detector is not fitted")
         return self._svm
+
+
+def _is_detector(file: Path) -> bool:
+    return starts_with(file, f'"__metadata__":{{"{_HEADER}":'.encode(), within=16)
 
 
 def _features(values: ArrayLike) -> Array:

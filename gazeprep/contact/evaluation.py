@@ -1,26 +1,28 @@
 """`gazeprep contact evaluate`: the detector and two baselines against given labels."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
+from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
+from gazeprep._util.strict_json import write_json
 from gazeprep.contact import plots
 from gazeprep.contact.clusters import NoContactCluster, find_clusters
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import LABEL, Observations, Stores, has_labels, observe
-from gazeprep.contact.outputs import claim, write_json
 from gazeprep.contact.scores import BUCKETS, Score, best_threshold, camera_angle, head_bucket
 from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import Store
 
 METHODS = ("unsupervised", "supervised", "gaze_angle")
+_FILES = ("scores.json", "plane.png", "bars.png", "buckets.png")
 
 
 @dataclass(frozen=True)
@@ -99,13 +101,15 @@ def evaluate(
         _require_labels(store)
     if both := {store.path for store in tested} & {store.path for store in fitted_on}:
         raise UsageError(f"{min(both)} would be scored on its own training frames; leave out --train")
-    file = None if out is None else claim(Path(out, "scores.json"), overwrite)
     options: dict[str, Any] = {"force": force, "device": device, "progress": progress}
-    test = observe(run, tested, split, subjects, **options)
-    training = observe(run, fitted_on, **options) if fitted_on else None
-    result = score(test, training, chosen)
-    if file:
-        _write(result, training or test, file)
+    with (
+        nullcontext() if out is None else output_folder(out, "contact evaluate", _FILES, overwrite=overwrite) as output
+    ):
+        test = observe(run, tested, split, subjects, **options)
+        training = observe(run, fitted_on, **options) if fitted_on else None
+        result = score(test, training, chosen)
+        if output:
+            _write(result, training or test, output)
     return result
 
 
@@ -192,19 +196,18 @@ def _require_labels(store: Store) -> None:
         raise GazeprepError(f"eye_contact in {store.path} must be 1 or 0, yes or no, or empty; it holds {found}")
 
 
-def _write(result: Evaluation, source: Observations, file: Path) -> None:
-    plane, bars, buckets = (file.with_name(f"{name}.png") for name in ("plane", "bars", "buckets"))
+def _write(result: Evaluation, source: Observations, output: Output) -> None:
+    scores, plane, bars, buckets = _FILES
     faces = source.faces(result.settings.min_confidence)
-    try:
-        plots.plot_plane(find_clusters(source.origin[faces], source.gaze[faces], result.settings), plane)
-        result.files.append(str(plane))
-    except NoContactCluster:  # too few points to draw; the notes say so
-        plane.unlink(missing_ok=True)
+    with suppress(NoContactCluster):  # too few points to draw; the notes say so
+        plots.plot_plane(find_clusters(source.origin[faces], source.gaze[faces], result.settings), output.draft(plane))
+        result.files.append(str(output.folder / plane))
     overall = {"all frames": result.overall.all_frames, "with a face": result.overall.faces}
-    plots.plot_bars(overall | {name: group.faces for name, group in result.visibility.items()}, result.protocol, bars)
-    plots.plot_buckets([[group.faces for group in row] for row in result.head_pose], buckets)
-    result.files += map(str, (bars, buckets, file))
-    write_json(file, {name: value for name, value in result.to_dict().items() if name != "files"})
+    by_visibility = {name: group.faces for name, group in result.visibility.items()}
+    plots.plot_bars(overall | by_visibility, result.protocol, output.draft(bars))
+    plots.plot_buckets([[group.faces for group in row] for row in result.head_pose], output.draft(buckets))
+    result.files += [str(output.folder / name) for name in (bars, buckets, scores)]
+    write_json(output.draft(scores), {name: value for name, value in result.to_dict().items() if name != "files"})
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

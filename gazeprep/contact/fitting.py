@@ -1,5 +1,6 @@
 """`gazeprep contact fit`: unlabelled stores to a detector."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.names import Names
+from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
-from gazeprep.contact.clusters import NoContactCluster
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import Observations, Stores, model_checksum, observe
-from gazeprep.contact.outputs import claim
 from gazeprep.contact.plots import plot_plane
+from gazeprep.errors import GazeprepError
 
 
 @dataclass(frozen=True)
@@ -62,21 +63,26 @@ def fit(
     It is saved as `out`, with a picture of the gaze plane beside it; that picture is drawn even if the fit is refused.
     """
     detector = EyeContactDetector(**settings)
-    files = [] if out is None else [claim(out, overwrite)]
-    files += [file.with_name(f"{file.stem}-plane.png") for file in files]
-    seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
-    fit_observed(detector, seen, files[1] if files else None)
-    detector.model_checksum = model_checksum(run)
-    if files:
-        detector.save(files[0])
+    picture, files = f"{Path(out or '').expanduser().resolve().stem}-plane.png", []
+    with nullcontext() if out is None else output_file(out, "contact fit", picture, overwrite=overwrite) as output:
+        seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
+        fit_observed(detector, seen, output, picture)
+        detector.model_checksum = model_checksum(run)
+        if output:
+            output.draft(output.main).write_bytes(detector.to_bytes())
+            files = [output.path, output.folder / picture]
     return Fit(detector, len(seen.gaze), int(np.sum(seen.faces(detector.settings.min_confidence))), files)
 
 
-def fit_observed(detector: EyeContactDetector, seen: Observations, picture: Path | None) -> None:
+def fit_observed(detector: EyeContactDetector, seen: Observations, output: Output | None, picture: str) -> None:
+    """Fit, and draft the gaze plane as `picture`. If the fit is refused, the picture is published alone."""
     try:
         detector.fit(seen.features, seen.origin, seen.gaze, seen.confidence)
-    except NoContactCluster as error:
-        raise NoContactCluster(f"{error} See {picture}." if picture and detector.clusters else str(error)) from None
-    finally:
-        if picture and detector.clusters:
-            plot_plane(detector.clusters, picture)
+    except GazeprepError as error:
+        if output is None or detector.clusters is None:
+            raise
+        plot_plane(detector.clusters, output.draft(picture))
+        output.publish(keep_earlier=True)
+        raise type(error)(f"{error} See {output.folder / picture}.") from None
+    if output and detector.clusters:
+        plot_plane(detector.clusters, output.draft(picture))

@@ -1,5 +1,6 @@
 """`gazeprep contact predict`: eye contact for each frame, and the table that holds it."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,11 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
+from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import IDENTITY, Observations, Stores, model_checksum, observe
-from gazeprep.contact.outputs import claim
 from gazeprep.datasets.custom_sheet import read_sheet
 from gazeprep.datasets.files import BadFile
 from gazeprep.errors import GazeprepError
@@ -51,11 +52,12 @@ class Predictions:
         names = {name: np.array(sheet.columns.get(name, [""] * len(sheet)), object) for name in IDENTITY[:4]}
         return cls(names | {"time": time}, contact, np.full(len(sheet), np.nan))
 
-    def write(self, path: Path) -> None:
+    def write(self, output: Output, name: str) -> None:
+        """Draft the table under this name."""
         verdicts = [None if np.isnan(value) else int(value) for value in self.eye_contact]
         columns = [*(self.identity[name].tolist() for name in IDENTITY), verdicts, self.score.round(4).tolist()]
-        write_csv(path, [*IDENTITY, "eye_contact", "score"], zip(*columns, strict=True))
-        self.files.append(str(path))
+        write_csv(output.draft(name), [*IDENTITY, "eye_contact", "score"], zip(*columns, strict=True))
+        self.files.append(str(output.folder / name))
 
     def to_dict(self) -> dict[str, Any]:
         contact, away = (int(np.sum(self.eye_contact == value)) for value in (1, 0))
@@ -88,11 +90,11 @@ def predict(
 ) -> Predictions:
     """Eye contact in each frame of the stores; with `out`, also as a CSV file."""
     detector = detector_for(run, detector)
-    file = None if out is None else claim(out, overwrite)
-    seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
-    predictions = Predictions.of(detector, seen)
-    if file:
-        predictions.write(file)
+    with nullcontext() if out is None else output_file(out, "contact predict", overwrite=overwrite) as output:
+        seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
+        predictions = Predictions.of(detector, seen)
+        if output:
+            predictions.write(output, output.main)
     return predictions
 
 

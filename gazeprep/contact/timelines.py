@@ -1,8 +1,10 @@
 """`gazeprep contact attention`: videos, a store or a table of predictions to glances and a timeline."""
 
 import logging
+import math
 import tempfile
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,19 +12,24 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.spreadsheet import write_csv
+from gazeprep._util.strict_json import write_json
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.fitting import fit_observed
 from gazeprep.contact.glances import GlanceRule, Timeline
 from gazeprep.contact.observations import observe
-from gazeprep.contact.outputs import claim, write_json
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
+from gazeprep.datasets.custom_media import is_media
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.store.reader import open_store
 
 log = logging.getLogger(__name__)
 _TIMELINES_PER_PICTURE = 16
+_EVERYTHING, _SUMMARY, _GLANCES = "attention.json", "attention.csv", "glances.csv"
+_PREDICTIONS, _PLANE = "predictions.csv", "plane.png"
 Recording = tuple[str, ...]  # subject, recording, camera_id
 
 
@@ -66,14 +73,16 @@ class Attention:
         )
         return "\n".join([*(text.format(_title(n), **t.metrics()) for n, t in self.timelines.items()), *self.files])
 
-    def write(self, folder: Path) -> None:
+    def write(self, output: Output) -> None:
+        """Draft the tables and the pictures."""
         items = list(self.timelines.items())
-        summary, glances, everything = folder / "attention.csv", folder / "glances.csv", folder / "attention.json"
         write_csv(
-            summary, [*RECORDING, *items[0][1].metrics()], ([*n, *_rounded(*t.metrics().values())] for n, t in items)
+            output.draft(_SUMMARY),
+            [*RECORDING, *items[0][1].metrics()],
+            ([*n, *_rounded(*t.metrics().values())] for n, t in items),
         )
         write_csv(
-            glances,
+            output.draft(_GLANCES),
             [*RECORDING, "start_seconds", "end_seconds", "seconds", "shift_toward", "shift_away"],
             (
                 [*name, *_rounded(one.start, one.end, one.duration, int(one.shift_toward), int(one.shift_away))]
@@ -81,12 +90,13 @@ class Attention:
                 for one in timeline.glances
             ),
         )
-        write_json(everything, {name: value for name, value in self.to_dict().items() if name != "files"})
-        self.files += map(str, (summary, glances, everything))
-        for page, start in enumerate(range(0, len(items), _TIMELINES_PER_PICTURE), 1):
-            picture = folder / ("timeline.png" if page == 1 else f"timeline-{page}.png")
-            plot_timelines([(_title(n), t) for n, t in items[start : start + _TIMELINES_PER_PICTURE]], picture)
-            self.files.append(str(picture))
+        everything = {name: value for name, value in self.to_dict().items() if name != "files"}
+        write_json(output.draft(_EVERYTHING), everything)
+        pictures = _timeline_names(len(items))
+        for start, picture in zip(range(0, len(items), _TIMELINES_PER_PICTURE), pictures, strict=True):
+            page = items[start : start + _TIMELINES_PER_PICTURE]
+            plot_timelines([(_title(name), timeline) for name, timeline in page], output.draft(picture))
+        self.files += [str(output.folder / name) for name in (_SUMMARY, _GLANCES, _EVERYTHING, *pictures)]
 
 
 def attention(
@@ -136,34 +146,50 @@ def attention(
         raise UsageError(f"finding eye contact in {path} needs a gaze model: give --run")
     if fitted and settings:
         raise UsageError(f"{', '.join(settings)}: a fitted detector has its settings already")
-    folder = None if out is None else claim(Path(out, "attention.json"), overwrite).parent
-
-    if run is None:
-        predictions = Predictions.read(path)
+    names = [_EVERYTHING, _SUMMARY, _GLANCES]
+    inputs = [path, calibration, fitted]
+    if is_table:
+        inputs.append(path.with_name(_PLANE))  # it explains the predictions, and stays as long as they do
     else:
-        detector = detector_for(run, fitted) if fitted else EyeContactDetector(**settings)
-        table = folder and claim(folder / "predictions.csv", overwrite)
-        # Beside the results, where a cluster's workers can see it too.
-        with tempfile.TemporaryDirectory(prefix=".faces-", dir=folder) as scratch:
-            if not is_store:
-                from gazeprep.pipeline.build import build
-                from gazeprep.training.checkpoint import build_options
+        names += [_PREDICTIONS, *_timeline_names(_most_recordings(path, is_store)), *([] if fitted else [_PLANE])]
 
-                framing = build_options(run, detector_model, landmarks)
-                path = build("custom", path, Path(scratch, "faces.zarr"), progress=progress, **framing, **reading)
-            seen = observe(run, path, force=force, device=device, progress=progress)
-        picture = None if fitted or not folder else folder / "plane.png"
-        if not fitted:
-            fit_observed(detector, seen, picture)
-        predictions = Predictions.of(detector, seen)
-        predictions.files += [str(picture)] if picture else []
-        if table:
-            predictions.write(table)
-    result = Attention.of(predictions, rule)
-    result.files += predictions.files
-    if folder:
-        result.write(folder)
+    guard = output_folder(out, "contact attention", names, overwrite=overwrite, inputs=inputs) if out else nullcontext()
+    with guard as output:
+        if run is None:
+            predictions = Predictions.read(path)
+        else:
+            detector = detector_for(run, fitted) if fitted else EyeContactDetector(**settings)
+            # Beside the results, where a cluster's workers can see it too.
+            with tempfile.TemporaryDirectory(dir=output.scratch if output else None) as scratch:
+                if not is_store:
+                    from gazeprep.pipeline.build import build
+                    from gazeprep.training.checkpoint import build_options
+
+                    framing = build_options(run, detector_model, landmarks)
+                    path = build("custom", path, Path(scratch, "faces.zarr"), progress=progress, **framing, **reading)
+                seen = observe(run, path, force=force, device=device, progress=progress)
+            if not fitted:
+                fit_observed(detector, seen, output, _PLANE)
+            predictions = Predictions.of(detector, seen)
+            if output:
+                predictions.files += [] if fitted else [str(output.folder / _PLANE)]
+                predictions.write(output, _PREDICTIONS)
+        result = Attention.of(predictions, rule)
+        result.files += predictions.files
+        if output:
+            result.write(output)
     return result
+
+
+def _most_recordings(source: Path, is_store: bool) -> int:
+    if is_store:
+        return len(open_store(source).runs())
+    return max(sum(is_media(file.name) for file in source.rglob("*")), 1)
+
+
+def _timeline_names(recordings: int) -> list[str]:
+    pages = math.ceil(recordings / _TIMELINES_PER_PICTURE)
+    return ["timeline.png", *(f"timeline-{page}.png" for page in range(2, pages + 1))]
 
 
 def _title(name: Recording) -> str:

@@ -6,13 +6,12 @@ import logging
 import os
 import re
 import sys
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
+from gazeprep._util.durable import publish
+from gazeprep._util.outputs import output_folder
 from gazeprep.errors import GazeprepError
 
 DEFAULT_PACK = "buffalo_l"
@@ -37,28 +36,25 @@ def fetch(pack: str | os.PathLike[str] = DEFAULT_PACK) -> Path:
     models = Path(os.environ.get("INSIGHTFACE_HOME", "~/.insightface")).expanduser().resolve() / "models"
     folder = models / name
     if not any(folder.rglob("*.onnx")):
-        models.mkdir(parents=True, exist_ok=True)
-        with FileLock(models / f".{name}.lock"):
+        with output_folder(models, name, ledger=False) as output:
             if not any(folder.rglob("*.onnx")):
-                _download(name, folder)
+                publish(_download(name, folder, output.scratch), folder)
     return folder
 
 
-def _download(name: str, folder: Path) -> None:
+def _download(name: str, folder: Path, scratch: Path) -> Path:
+    """insightface takes any existing folder for a complete one, so it unpacks in `scratch`."""
     from insightface.utils import storage
 
     log.info("Downloading %s. InsightFace's weights are for non-commercial research only.", name)
-    # insightface takes any existing folder for a complete one, so it unpacks elsewhere first.
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".fetch-") as scratch:
-        try:
-            with contextlib.redirect_stdout(sys.stderr):
-                unpacked = storage.download("models", name, root=scratch)
-        except (OSError, RuntimeError, zipfile.BadZipFile) as error:
-            raise GazeprepError(
-                f"could not download the InsightFace pack {name} ({type(error).__name__}). Run `gazeprep fetch {name}` "
-                f"where there is a network and copy it to {folder}, or give --detector-model a pack's folder."
-            ) from error
-        Path(unpacked).replace(folder)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return Path(storage.download("models", name, root=str(scratch)))
+    except (OSError, RuntimeError, zipfile.BadZipFile) as error:
+        raise GazeprepError(
+            f"could not download the InsightFace pack {name} ({type(error).__name__}). Run `gazeprep fetch {name}` "
+            f"where there is a network and copy it to {folder}, or give --detector-model a pack's folder."
+        ) from error
 
 
 def load_pack(pack: str | os.PathLike[str], with_landmarks: bool) -> Pack:

@@ -1,21 +1,25 @@
 """`gazeprep evaluate`: a run's errors on stores."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from gazeprep._util.names import Names, name_list
+from gazeprep._util.outputs import Output, output_file, output_folder, starts_with
 from gazeprep._util.paths import PathLike
-from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.errors import UsageError
 from gazeprep.evaluation.comparison import Comparison, compare
 from gazeprep.evaluation.leaderboard import Leaderboard, require_whole_test_set, write_leaderboard
 from gazeprep.evaluation.plots import plot_errors
-from gazeprep.evaluation.scoring import Answers, Score
+from gazeprep.evaluation.scoring import PREDICTION_COLUMNS, Answers, Score
 from gazeprep.loading.dataset import StoreLike
 from gazeprep.training.checkpoint import RunLike, open_run
 from gazeprep.training.inference import matching_view
 from gazeprep.training.selection import choose_test_rows, open_stores
+
+_ENDINGS = (".score.txt", ".predictions.csv", ".errors.png")
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,6 @@ def evaluate(
         if len(opened) > 1 or subjects is not None or fold is not None or name_list(split) not in (None, ("test",)):
             raise UsageError("the leaderboard takes the whole test split of one store")
         require_whole_test_set(opened[0], force)
-        if Path(leaderboard).expanduser().exists():
-            raise GazeprepError(f"{leaderboard} exists already: name a new file for the leaderboard")
-        Path(leaderboard).expanduser().parent.mkdir(parents=True, exist_ok=True)
         split = "test"
     sides = [(checkpoint, opened)]
     if against is not None:
@@ -78,28 +79,43 @@ def evaluate(
             matching_view(model, store.recipe, str(store.path), force)
     chosen = [choose_test_rows(model.record, of_model, split, subjects, fold) for model, of_model in sides]
     folder = checkpoint.path.parent / "evaluation" if out is None else Path(out).expanduser().resolve()
-    folder.mkdir(parents=True, exist_ok=True)
 
     options = {"force": force, "batch_size": batch_size, "device": device, "workers": workers, "progress": progress}
     scores, comparisons, board, files = [], [], None, []
-    for number, store in enumerate(opened):
-        answers = [Answers(model, rows[number], **options) for (model, _), rows in zip(sides, chosen, strict=True)]
-        scores.append(answers[0].score)
-        twin = [other.path.stem for other in opened].count(store.path.stem) > 1
-        files += _write(answers, folder, store.path.stem + f"-{number}" * twin)
-        if against is not None:
-            comparisons.append(compare(*answers))
+    stems = [store.path.stem for store in opened]
+    names = [stem if stems.count(stem) == 1 else f"{stem}-{number}" for number, stem in enumerate(stems)]
+    with ExitStack() as stack:
+        outputs = {}
+        for name in sorted(set(names)):  # all processes take the locks in one order
+            claimed = [name + ending for ending in _ENDINGS]
+            guard = output_folder(folder, f"evaluate {name}", claimed, recognize=_is_beside_predictions)
+            outputs[name] = stack.enter_context(guard)
         if leaderboard is not None:
-            board = write_leaderboard(answers[0], Path(leaderboard).expanduser().resolve())
+            submission = stack.enter_context(output_file(leaderboard, "leaderboard", ledger=False))
+        for number, name in enumerate(names):
+            answers = [Answers(model, rows[number], **options) for (model, _), rows in zip(sides, chosen, strict=True)]
+            scores.append(answers[0].score)
+            files += _write(answers, outputs[name], name)
+            if against is not None:
+                comparisons.append(compare(*answers))
+            if leaderboard is not None:
+                board = write_leaderboard(answers[0], submission)
     return Evaluation(str(checkpoint.path.parent), scores, comparisons, board, files)
 
 
-def _write(answers: list[Answers], folder: Path, name: str) -> list[str]:
-    score, predictions, plot = (folder / f"{name}.{end}" for end in ("score.txt", "predictions.csv", "errors.png"))
-    score.write_text(f"{answers[0].score}\n", encoding="utf-8")
-    answers[0].write_predictions(predictions)
-    if not answers[0].score.scored:
-        plot.unlink(missing_ok=True)  # of an earlier selection
-        return [str(score), str(predictions)]
-    plot_errors(answers, plot)
-    return [str(score), str(predictions), str(plot)]
+def _is_beside_predictions(file: Path) -> bool:
+    """Where there is no ledger, the header of the predictions tells that a store's three files are an evaluation's."""
+    name = file.name.rsplit(".", 2)[0]
+    return starts_with(file.with_name(name + _ENDINGS[1]), ",".join(PREDICTION_COLUMNS).encode())
+
+
+def _write(answers: list[Answers], output: Output, name: str) -> list[str]:
+    score, predictions, plot = (name + ending for ending in _ENDINGS)
+    output.draft(score).write_text(f"{answers[0].score}\n", encoding="utf-8")
+    answers[0].write_predictions(output.draft(predictions))
+    written = [score, predictions]
+    if answers[0].score.scored:
+        plot_errors(answers, output.draft(plot))
+        written.append(plot)
+    output.publish()
+    return [str(output.folder / file) for file in written]

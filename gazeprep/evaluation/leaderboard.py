@@ -1,11 +1,11 @@
 """The file that ETH-XGaze's evaluation server takes. It has no keys, so one missing line would shift all later ones."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from gazeprep._util.arrays import finite_rows
+from gazeprep._util.outputs import Output
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.errors import GazeprepError
 from gazeprep.evaluation.scoring import Answers, frames_without_row
@@ -44,7 +44,7 @@ def require_whole_test_set(store: Store, force: bool) -> None:
         raise GazeprepError(f"{store.path} is partial, and the leaderboard needs every test row. It lacks {lacking}.")
 
 
-def write_leaderboard(answers: Answers, path: Path) -> Leaderboard:
+def write_leaderboard(answers: Answers, output: Output) -> Leaderboard:
     """`pitch,yaw` in the normalized frame of the annotated pose, whichever view the model saw."""
     head = answers.read("camera/head")
     if answers.store.recipe.prenormalized:
@@ -60,5 +60,5 @@ def write_leaderboard(answers: Answers, path: Path) -> Leaderboard:
     official = np.array([place.get(subject, -1) for subject in answers.subject])
     order = np.lexsort((answers.read("camera_id").astype(str), answers.read("frame"), official))
     order = order[official[order] >= 0]
-    np.savetxt(path, pitchyaw[order], "%.8f", ",")
-    return Leaderboard(str(path), len(order), int(missed[order].sum()))
+    np.savetxt(output.draft(output.main), pitchyaw[order], "%.8f", ",")
+    return Leaderboard(str(output.path), len(order), int(missed[order].sum()))

@@ -20,6 +20,8 @@ from gazeprep.training.inference import infer
 from gazeprep.training.preprocessing import Preprocessing
 from gazeprep.training.selection import Chosen, dataset_manifest, names_in
 
+PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
+
 
 @dataclass(frozen=True)
 class Score:
@@ -129,8 +131,8 @@ class Answers:
     def write_predictions(self, path: Path) -> None:
         numbers = np.column_stack([pose_cells(self.gaze, self.head), self.gaze_error, self.head_error]).round(6)
         rows = zip(self.read("key"), self.status.tolist(), numbers, strict=True)
-        header = ["key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg"]
-        write_csv(path, header, ([key, Status(code).label, *values.tolist()] for key, code, values in rows))
+        cells = ([key, Status(code).label, *values.tolist()] for key, code, values in rows)
+        write_csv(path, PREDICTION_COLUMNS, cells)
 
     def _head_error_without_offset(self) -> float:
         trained = {pitch_offset(data.dataset) for data in self.checkpoint.record.data}

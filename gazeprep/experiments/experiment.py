@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import UsageError
 from gazeprep.experiments import tables
@@ -68,6 +69,10 @@ def experiment(
     folder = Path(out).expanduser().resolve() / ("miniature" if miniature else "")
     stores = Stores(folder, raw, miniature, detector_model)
     stores.check_inputs(stores_of(design.jobs))
+    page, sheet, table = f"{design.path.stem}.md", f"{design.path.stem}.csv", f"experiment {design.path.stem}"
+    if not list_jobs and only is None:
+        with output_folder(folder, table, [page, sheet]):
+            pass  # taken names are refused before the training, but the lock is not held through it
     to_run = {} if list_jobs or collect else {n: job for n, job in enumerate(design.jobs) if only in (None, n)}
     to_update = list(filter(stores.is_complete, stores_of(design.jobs))) if collect else stores_of(to_run.values())
     stores.update(to_update, workers, scheduler, progress)
@@ -87,8 +92,7 @@ def experiment(
         lines = (f"{job['index']}\t{'done' if job['done'] else 'pending'}\t{job['description']}" for job in shown)
         return Experiment(jobs, cells, [], "\n".join(lines))
     text = tables.markdown(design, cells, miniature)
-    page, sheet = folder / f"{design.path.stem}.md", folder / f"{design.path.stem}.csv"
-    folder.mkdir(parents=True, exist_ok=True)
-    page.write_text(text, encoding="utf-8")
-    tables.write_results(sheet, design, cells, miniature)
-    return Experiment(jobs, cells, [str(page), str(sheet)], text)
+    with output_folder(folder, table, [page, sheet]) as output:
+        output.draft(page).write_text(text, encoding="utf-8")
+        tables.write_results(output.draft(sheet), design, cells, miniature)
+    return Experiment(jobs, cells, [str(folder / page), str(folder / sheet)], text)

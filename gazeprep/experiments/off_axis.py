@@ -15,7 +15,7 @@ _HEAD_RANGE, _EYE_RANGE = np.radians([15, 20, 8]), np.radians([20, 25])  # to ei
 
 
 def write_off_axis(folder: Path, subjects: int, frames: int, seed: int = 0) -> Path:
-    """Faces 45° off the axis, in every direction around it. Gives the table, which is written last."""
+    """Faces 45° off the axis, in every direction around it. Gives the table."""
     camera, rows = Camera.from_fov(120, 1024, 1024), []
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(subjects):
@@ -37,5 +37,5 @@ def write_off_axis(folder: Path, subjects: int, frames: int, seed: int = 0) -> P
             numbers = camera.K[[0, 1, 0, 1], [0, 1, 2, 2]], keypoints.ravel(), origin, target, matrix_to_rotvec(head)
             rows.append([path, f"s{number:02d}", "test", *np.concatenate(numbers).tolist()])
     columns = [name for group in ("pinhole", "keypoints", "origin", "target", "head_rotvec") for name in GROUPS[group]]
-    write_csv(folder / "draft", ["path", "subject", "split", *columns], rows)
-    return (folder / "draft").replace(folder / "labels.csv")
+    write_csv(folder / "labels.csv", ["path", "subject", "split", *columns], rows)
+    return folder / "labels.csv"

@@ -1,7 +1,6 @@
 """An experiment's runs and scores. Each counts only while the stores hold what it was made from."""
 
 import json
-import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from gazeprep._util.durable import publish, write_file
+from gazeprep._util.outputs import output_folder, starts_with
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.evaluation.scoring import Answers, frames_without_row, mean, pnp_head_errors
 from gazeprep.experiments.design import Job, Test, short_digest
 from gazeprep.experiments.stores import Stores
-from gazeprep.training.checkpoint import MODEL_FILE, RESUME_FILE, Checkpoint, open_run
+from gazeprep.training.checkpoint import MODEL_FILE, RESUME_FILE, open_run
 from gazeprep.training.data import TrainingSet, same_samples
 from gazeprep.training.selection import Chosen, choose_test_rows
 from gazeprep.training.train import train
@@ -74,13 +73,16 @@ class Runs:
         run, checkpoint = self._run_folder(job), None
         if stores := [self.stores.open(spec) for spec in job.stores]:
             checkpoint = open_run(train(stores, run, **self.running, **job.options))
-        (run / "scores").mkdir(parents=True, exist_ok=True)
         for test, rows in tests:
-            path, origin = self._score_file(job, test), self._origin(job, test)
-            score = self._score(checkpoint, rows, path.with_suffix(".csv")) if checkpoint else _score_pnp(rows)
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
-            write_file(draft, json.dumps(score | {"origin": origin}, indent=1).encode())
-            publish(draft, path)
+            score_name, predictions = names = f"{test.name}.json", f"{test.name}.csv"
+            with output_folder(run / "scores", f"score {test.name}", names, recognize=_is_of_a_score) as output:
+                origin = self._origin(job, test)
+                if checkpoint:
+                    answers = Answers(checkpoint, rows, **self.running)
+                    if not answers.score.scored:  # the labels are withheld, and a server takes the predictions
+                        answers.write_predictions(output.draft(predictions))
+                score = asdict(answers.score) if checkpoint else _score_pnp(rows)
+                output.draft(score_name).write_text(json.dumps(score | {"origin": origin}, indent=1))
 
     def _run_folder(self, job: Job) -> Path:
         if job.name not in self._run_folders:
@@ -119,12 +121,10 @@ class Runs:
             origin["weights_crc32"] = checkpoint.state.get("crc32")
         return origin
 
-    def _score(self, checkpoint: Checkpoint, rows: Chosen, predictions: Path) -> dict[str, Any]:
-        answers = Answers(checkpoint, rows, **self.running)
-        # Where the labels are withheld, a server takes the predictions. Those of an earlier score must not stay.
-        if not answers.score.scored or predictions.exists():
-            answers.write_predictions(predictions)
-        return asdict(answers.score)
+
+def _is_of_a_score(file: Path) -> bool:
+    """Where there is no ledger, a score and its predictions are known by how they begin."""
+    return any(starts_with(file, start) for start in (b'{\n "store": ', b'{\n "pnp_degrees": ', b"key,status,"))
 
 
 def _digest_test_rows(chosen: Chosen) -> str:

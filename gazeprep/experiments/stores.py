@@ -2,16 +2,13 @@
 
 import logging
 import os
-import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
-from gazeprep._util.durable import publish
+from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep.detect.packs import load_pack
 from gazeprep.errors import GazeprepError, StoreError, UsageError
@@ -123,15 +120,15 @@ class Stores:
 
     def _synthesize(self, dataset: str) -> Path:
         path = self._raw_folder(dataset)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{dataset}.lock")):
+        raw = path / "labels.csv" if dataset == OFF_AXIS else path
+        with output_folder(path.parent, f"synth {dataset}", ledger=False) as output:
+            if raw.exists():
+                return raw
             if dataset == OFF_AXIS:
-                table = path / "labels.csv"
-                return table if table.exists() else write_off_axis(path, *((2, 2) if self.miniature else (80, 40)))
-            if not path.exists():
-                draft = path.with_name(f".{dataset}-{uuid.uuid4().hex}")
-                publish(synthesize(dataset, draft, **_MINIATURES.get(dataset, {})), path)
-        return path
+                write_off_axis(output.drafts / dataset, *((2, 2) if self.miniature else (80, 40)))
+            else:
+                synthesize(dataset, output.drafts / dataset, **_MINIATURES.get(dataset, {}))
+        return raw
 
 
 def _require_same_weights(store: Store, pack: PathLike) -> None:

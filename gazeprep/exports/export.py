@@ -11,11 +11,11 @@ from typing import Any
 from tqdm import tqdm
 
 from gazeprep._util.names import Names, name_list
+from gazeprep._util.outputs import output_folder
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.exports.gazehub import EYE_VIEWS, HEADERS, write_gazehub
 from gazeprep.exports.samples import Faces, Samples
 from gazeprep.exports.xgaze_h5 import write_xgaze_h5
-from gazeprep.sharing.output import writing
 from gazeprep.store.reader import Store, open_store, select_runs
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ def export(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Export:
-    """Write the good rows of a store into the folder `out`, which appears only when it is whole."""
+    """Write the good rows of a store into the folder `out`, where the files appear once all are whole."""
     _check_options(format, view, layout, partial_frames, workers, scheduler)
     store = open_store(store)
     dataset, is_h5 = store.recipe.dataset, format == "xgaze-h5"
@@ -103,25 +103,22 @@ def export(
     if size is None and faces.size not in (224, 448):
         log.info("The faces are %d px. Most trainers expect 224, which --size 224 gives.", faces.size)
 
-    with writing(out, store) as workspace:
-        path, draft = workspace.store, workspace.scratch / "export"
-        _require_free(path, overwrite)
-        draft.mkdir()
+    with output_folder(out, "export", [RECORD], overwrite=overwrite, inputs=[store.path]) as output:
         if is_h5:
-            counts = write_xgaze_h5(faces, samples.parts, draft, workers, scheduler)
+            counts = write_xgaze_h5(faces, samples.parts, output, workers, scheduler)
         else:
             threads = workers or min(os.cpu_count() or 1, _MOST_THREADS)
-            counts = write_gazehub(faces, samples.parts, draft, layout, threads)
+            counts = write_gazehub(faces, samples.parts, output, layout, threads)
         bar = tqdm(desc="exporting", total=len(samples), unit=" samples", disable=None if progress else True)
         with bar, closing(counts):
             for count in counts:
                 bar.update(count)
-        result = Export(path, format, view, faces.size, len(samples), left_out, samples.subjects, samples.cameras)
+        result = Export(
+            output.folder, format, view, faces.size, len(samples), left_out, samples.subjects, samples.cameras
+        )
         record = {name: value for name, value in result.to_dict().items() if name != "path"}
         record |= {name: store.attrs[name] for name in ("recipe", "fingerprint", "dataset")}
-        (draft / RECORD).write_text(json.dumps(record, indent=1))
-        workspace.swap(draft)
-        workspace.discard(workspace.folder / "retired")
+        output.draft(RECORD).write_text(json.dumps(record, indent=1))
     return result
 
 
@@ -137,15 +134,6 @@ def _check_options(
         raise UsageError(f"{given[0]} does not apply to format {format}")
     if workers is not None and (scheduler or workers < 1):
         raise UsageError("give either scheduler or workers, of which there must be at least 1")
-
-
-def _require_free(path: Path, overwrite: bool) -> None:
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        return
-    if not (path / RECORD).is_file():
-        raise GazeprepError(f"{path} exists and is not an export: choose a new or empty folder")
-    if not overwrite:
-        raise GazeprepError(f"{path} holds an earlier export. Choose another folder, or add --overwrite.")
 
 
 def _counts(counts: dict[str, int]) -> str:

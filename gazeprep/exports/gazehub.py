@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.outputs import Output
 from gazeprep.exports.samples import Faces, Part
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, mirror_gaze, rotate
 from gazeprep.sharing.output import in_threads
@@ -27,38 +28,48 @@ Job = Callable[[], int]
 Fields = dict[str, list[str]]
 
 
-def write_gazehub(faces: Faces, parts: list[Part], root: Path, layout: str, threads: int) -> Generator[int, None, None]:
+def write_gazehub(
+    faces: Faces, parts: list[Part], output: Output, layout: str, threads: int
+) -> Generator[int, None, None]:
     """Yields the number of samples as they are written."""
-    yield from in_threads(operator.call, _jobs(faces, parts, root, layout), threads)
+    if any(output.folder.glob("[!.]*")):  # in an empty folder no name can be taken
+        for _, images, labels, files in _places(faces, parts, layout):
+            output.claim([labels.as_posix(), *(f"{images}/{name}" for names in files for name in names)])
+    yield from in_threads(operator.call, _jobs(faces, parts, output.drafts, layout), threads)
 
 
-def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[Job]:
-    """The calls that write the pictures. Labels are written here, in order, while those calls run."""
+def _places(faces: Faces, parts: list[Part], layout: str) -> Iterator[tuple[Part, Path, Path, list[list[str]]]]:
+    """Each part with its folder of pictures, its label file, and the pictures' names in that folder for each view."""
     several_splits = len({part.split for part in parts}) > 1
     written: Counter[Path] = Counter()  # samples in each label file; their pictures are numbered on from there
     for part in parts:
         subject = f"p{part.subject}" if faces.store.recipe.dataset == "eyediap" else part.subject
         if layout == "xgaze":
-            images, labels = root / "Image" / part.split, root / "Label" / f"{part.split}.label"
+            images, labels = Path("Image", part.split), Path("Label", f"{part.split}.label")
             folders = [subject, f"{subject}/left", f"{subject}/right"]
         else:
             # Readers take every file of a folder as a fold, so each split gets a folder of its own.
             split = part.split if several_splits else ""
-            images, labels = root / "Image", root / "Label" / split / f"{subject}.label"
+            images, labels = Path("Image"), Path("Label", split, f"{subject}.label")
             folders = [Path(split, subject, name).as_posix() for name in ("face", "left", "right")]
         folders = folders if faces.store.recipe.eyes else folders[:1]
-        for folder in (labels.parent, *(images / name for name in folders)):
-            folder.mkdir(parents=True, exist_ok=True)
         numbers = range(written[labels] + 1, written[labels] + len(part) + 1)
-        files = [[f"{folder}/{number}.jpg" for number in numbers] for folder in folders]
-        yield from _image_jobs(faces, part, images, files)
+        yield part, images, labels, [[f"{folder}/{number}.jpg" for number in numbers] for folder in folders]
+        written[labels] += len(part)
+
+
+def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[Job]:
+    """The calls that write the pictures. Labels are written here, in order, while those calls run."""
+    for part, images, labels, files in _places(faces, parts, layout):
+        for first_file in (labels, *(images / names[0] for names in files)):
+            (root / first_file).parent.mkdir(parents=True, exist_ok=True)
+        yield from _image_jobs(faces, part, root / images, files)
 
         fields = _xgaze_fields(faces, part, files) if layout == "xgaze" else _screen_fields(faces, part, files, layout)
-        with labels.open("a", encoding="ascii", newline="\n") as file:
-            if not written[labels]:
+        with (root / labels).open("a", encoding="ascii", newline="\n") as file:
+            if not file.tell():
                 file.write(" ".join(fields) + "\n")
             file.writelines(" ".join(line) + "\n" for line in zip(*fields.values(), strict=True))
-        written[labels] += len(part)
 
 
 def _image_jobs(faces: Faces, part: Part, root: Path, files: list[list[str]]) -> Iterator[Job]:

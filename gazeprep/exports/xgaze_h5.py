@@ -11,29 +11,34 @@ import h5py
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.outputs import Output
 from gazeprep.exports.samples import Faces, Part
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw
 from gazeprep.sharing.output import in_threads
 
 _BATCH = 8
+_SPLIT_FILE = "train_test_split.json"
 _WORTH_PROCESSES = 2**29  # bytes of pixels; for less, starting a cluster costs more than it saves
 
 
 def write_xgaze_h5(
-    faces: Faces, parts: list[Part], root: Path, workers: int | None, scheduler: str | None
+    faces: Faces, parts: list[Part], output: Output, workers: int | None, scheduler: str | None
 ) -> Generator[int, None, None]:
     """Yields the number of samples as they are written."""
     has_train = any(part.split == "train" for part in parts)
     folders = {"test_specific": "test_person_specific", "all": "all" if has_train else "train"}
     prefix = "person_" if faces.store.recipe.dataset == "eyediap" else ""
-    jobs = [(part, root / folders.get(part.split, part.split) / f"{prefix}{part.subject}.h5") for part in parts]
+    names = [f"{folders.get(part.split, part.split)}/{prefix}{part.subject}.h5" for part in parts]
+    output.claim([*names, _SPLIT_FILE])
+    root = output.drafts
+    jobs = [(part, root / name) for part, name in zip(parts, names, strict=True)]
     listing: dict[str, list[str]] = {"train": [], "test": []}
     for _, path in jobs:
         path.parent.mkdir(exist_ok=True)
         listing.setdefault(path.parent.name, []).append(path.name)
     if "test_person_specific" in listing:  # the released file and the official code spell it differently
         listing["test_specific"] = listing["test_person_specific"]
-    (root / "train_test_split.json").write_text(json.dumps(listing, indent=1))
+    (root / _SPLIT_FILE).write_text(json.dumps(listing, indent=1))
 
     # HDF5 compresses under one lock for the whole process, so only processes add speed.
     if scheduler or sum(map(len, parts)) * 3 * faces.size**2 > _WORTH_PROCESSES:

@@ -39,6 +39,7 @@ class VideoWriter:
     def __init__(self, path: str | Path, size: tuple[int, int], fps: int | Fraction = 30, codec: str = "libx264"):
         if size[0] % 2 or size[1] % 2:
             raise UsageError(f"a video's sides must be even, not {size[0]} x {size[1]}")
+        self._failed = False
         self._container = cast(Any, av.open(str(path), "w"))
         self._stream = self._container.add_stream(codec, rate=fps, options=dict(_CODEC_OPTIONS[codec]))
         self._stream.width, self._stream.height = size
@@ -50,11 +51,22 @@ class VideoWriter:
         if frame.shape != (height, width, 3):  # PyAV would stretch it without a word, and the calibration would be off
             raise UsageError(f"this video takes RGB frames of {width} x {height}, not of shape {frame.shape}")
         planes = cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420)
-        self._container.mux(self._stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
+        self._encode(av.VideoFrame.from_ndarray(planes, format="yuv420p"))
 
     def close(self) -> None:
-        self._container.mux(self._stream.encode())
-        self._container.close()
+        """Write the frames that the encoder still holds, and the index."""
+        try:
+            if not self._failed:
+                self._encode(None)
+        finally:
+            self._container.close()
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        try:
+            self._container.mux(self._stream.encode(frame))
+        except (OSError, av.FFmpegError):
+            self._failed = True  # FFmpeg crashes the process if it is given another packet after a failed write
+            raise
 
     def __enter__(self) -> Self:
         return self

@@ -1,12 +1,12 @@
 """Predictions drawn on the ideal frame, as a picture or a video."""
 
 from fractions import Fraction
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.outputs import Output
 from gazeprep.datasets.table import Table
 from gazeprep.geometry import crop_rotation, transform_pixels
 from gazeprep.media.ideal import IdealFrame
@@ -25,26 +25,31 @@ def is_overlay(name: str) -> bool:
     return name.endswith((_PICTURE, _VIDEO))
 
 
-class Overlay:
-    """Of one file's frames. It is named after `path`; with None, nothing is drawn."""
+def overlay_names(file: str) -> tuple[str, str]:
+    """The names of a media file's overlay: if it is a picture, and if it is a video."""
+    return file + _PICTURE, file + _VIDEO
 
-    def __init__(self, path: Path | None, table: Table):
-        self._path, self._table = path, table
+
+class Overlay:
+    """Of the frames of one media `file`. Without an output, nothing is drawn."""
+
+    def __init__(self, output: Output | None, file: str, table: Table):
+        self._output, self._file, self._table = output, file, table
         self._video: VideoWriter | None = None
         self.files: list[str] = []
 
     def add(self, ideal: IdealFrame, faces: "list[PredictedFace]") -> None:
-        if self._path is None:
+        if self._output is None:
             return
         image, is_video = draw_faces(ideal, faces), self._table["position"][0] >= 0
-        if not self.files:
-            self.files = [f"{self._path}{_VIDEO if is_video else _PICTURE}"]
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+        name = self._file + (_VIDEO if is_video else _PICTURE)
+        self.files = [str(self._output.folder / name)]
         if not is_video:
-            write_jpeg(Path(self.files[0]), image, 92)
+            write_jpeg(self._output.draft(name), image, 92)
             return
         height, width = (side & ~1 for side in image.shape[:2])  # H.264 needs even sides
-        self._video = self._video or VideoWriter(self.files[0], (width, height), _frame_rate(self._table["time"]))
+        if self._video is None:
+            self._video = VideoWriter(self._output.draft(name), (width, height), _frame_rate(self._table["time"]))
         self._video.write(np.ascontiguousarray(image[:height, :width]))
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.custom_media import is_media
@@ -26,7 +27,7 @@ from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
 from gazeprep.geometry import gaze_to_pitchyaw
 from gazeprep.loading.dataset import channels_first
 from gazeprep.media.frame import Frame
-from gazeprep.prediction.overlay import Overlay, is_overlay
+from gazeprep.prediction.overlay import Overlay, is_overlay, overlay_names
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.training.checkpoint import Checkpoint, RunLike, build_options, open_run
@@ -97,35 +98,39 @@ def predict(
 
     With `out`, the table and the overlays are written into that folder. `patches` keeps what the model saw.
     """
-    checkpoint, folder = open_run(run), None if out is None else Path(out).expanduser().resolve()
+    checkpoint = open_run(run)
     if Path(media).expanduser().is_file() and not is_media(str(media)):
         raise UsageError(f"{media} is not a picture or a video. For a table, use `build custom` and then `evaluate`.")
     release = open_release("custom", media, make_selection(stride=stride, fov=fov, calibration=calibration))
-    if folder and (folder / _TABLE).exists() and not overwrite:
-        raise GazeprepError(f"{folder} holds earlier predictions. Choose another --out, or add --overwrite.")
-    recipe, models = _framing(checkpoint, detector_model, landmarks, force)
-    predictor = _Predictor(checkpoint.model(choose_device(device)), recipe, models, patches)
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-
-    result = predictor.result
-    with tqdm(desc="predict", unit="frame", disable=None if progress else True) as bar:
-        for source in release.sources():
-            if release.root == Path(media).expanduser().resolve() and is_overlay(source.file):
-                continue  # an earlier prediction's, among the media
-            table = release.read(source)
-            for problem in table.problems:
-                log.warning("%s", problem)
-                result.failed[problem.reason] += problem.samples
-            with closing(Overlay(folder / source.file if folder and overlay else None, table)) as drawn:
-                for _ in predictor.frames(table, release.root, drawn):
-                    bar.update()
-            result.files += drawn.files
-    if not result.frames:
-        raise GazeprepError(f"{media} has no frame that can be read ({', '.join(result.failed) or 'only overlays'})")
-    if folder:
-        _write_table(folder / _TABLE, result.faces)
-        result.files.append(str(folder / _TABLE))
+    sources = release.sources()
+    if release.root == Path(media).expanduser().resolve():  # a folder may hold the overlays of an earlier prediction
+        sources = [source for source in sources if not is_overlay(source.file)]
+    inputs = [calibration, *(release.root / source.file for source in sources)]
+    guard = (
+        nullcontext() if out is None else output_folder(out, "predict", [_TABLE], overwrite=overwrite, inputs=inputs)
+    )
+    with guard as output:
+        if output and overlay:
+            output.claim(name for source in sources for name in overlay_names(source.file))
+        recipe, models = _framing(checkpoint, detector_model, landmarks, force)
+        predictor = _Predictor(checkpoint.model(choose_device(device)), recipe, models, patches)
+        result = predictor.result
+        with tqdm(desc="predict", unit="frame", disable=None if progress else True) as bar:
+            for source in sources:
+                table = release.read(source)
+                for problem in table.problems:
+                    log.warning("%s", problem)
+                    result.failed[problem.reason] += problem.samples
+                with closing(Overlay(output if overlay else None, source.file, table)) as drawn:
+                    for _ in predictor.frames(table, release.root, drawn):
+                        bar.update()
+                result.files += drawn.files
+        if not result.frames:
+            causes = ", ".join(result.failed) or "only overlays"
+            raise GazeprepError(f"{media} has no frame that can be read ({causes})")
+        if output:
+            _write_table(output.draft(_TABLE), result.faces)
+            result.files.append(str(output.path))
     return result
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,11 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.durable import publish
-from gazeprep.errors import GazeprepError
+from gazeprep._util.outputs import Output, output_folder
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import check_worker_options, default_workers, local_cluster
-from gazeprep.reporting.page import report
+from gazeprep.reporting.page import render_page
 from gazeprep.reporting.pictures import spread_rows, view_picture
-from gazeprep.sharing.output import writing
 from gazeprep.store.reader import Store, open_store
 from gazeprep.synth.release import synthesize
 
@@ -27,7 +26,7 @@ _RELEASES: dict[str, dict[str, Any]] = {
     "eve": {"frames": 21, "cameras": 2, "scale": 0.5},
     "xgaze": {"scale": 0.15},
 }
-_MARK = ".gazeprep-demo"
+_PICTURE = "faces.jpg"
 _MOST_WORKERS = 4  # more would take longer to start than to work
 _PAIRS, _SIDE, _GAP, _HEADING = 3, 192, 12, 30
 
@@ -51,32 +50,34 @@ class Demo:
 
 
 def demo(out: str | os.PathLike[str] = "demo", *, workers: int | None = None, scheduler: str | None = None) -> Demo:
-    """Synthesize and build all four datasets in `out`: a new or empty folder, or that of an earlier demo."""
+    """Synthesize and build all four datasets in the folder `out`, which may be that of an earlier demo."""
     check_worker_options(workers, scheduler)
-    root = Path(out).expanduser().resolve()
-    if root.exists() and not (root / _MARK).exists() and (not root.is_dir() or any(root.iterdir())):
-        raise GazeprepError(f"{root} exists and is not a demo's folder: name a new one")
-    if scheduler is None:
-        with local_cluster(workers or min(default_workers(), _MOST_WORKERS)) as address:
-            return demo(root, scheduler=address)
-    root.mkdir(parents=True, exist_ok=True)
-    (root / _MARK).touch()
-    stores, reports = {}, {}
-    for dataset, options in _RELEASES.items():
-        raw = root / "raw" / dataset
-        log.info("%s: a synthetic release in %s", dataset, raw)
-        if not raw.exists():
-            _synthesize_whole(dataset, raw, options)
-        stores[dataset] = build(dataset, raw, root / "stores" / f"{dataset}.zarr", scheduler=scheduler, progress=False)
-        reports[dataset] = report(stores[dataset], root / f"{dataset}.html", raw=raw)
-    sheet = np.vstack([_strip(open_store(path)) for path in stores.values()])
-    (root / "faces.jpg").write_bytes(cv2.imencode(".jpg", np.ascontiguousarray(sheet[..., ::-1]))[1])
-    return Demo(root / "faces.jpg", stores, reports)
+    pages = {dataset: f"{dataset}.html" for dataset in _RELEASES}
+    with output_folder(out, "demo", [_PICTURE, *pages.values()]) as output:
+        root = output.folder
+        stores = {dataset: root / "stores" / f"{dataset}.zarr" for dataset in _RELEASES}
+        for dataset, store in stores.items():
+            _require_no_real_data(output, dataset, store)
+        processes = workers or min(default_workers(), _MOST_WORKERS)
+        with nullcontext(scheduler) if scheduler else local_cluster(processes) as address:
+            for dataset, options in _RELEASES.items():
+                raw = root / "raw" / dataset
+                log.info("%s: a synthetic release in %s", dataset, raw)
+                if not raw.exists():
+                    synthesize(dataset, output.drafts / "raw" / dataset, **options)
+                    output.publish(keep_earlier=True)
+                build(dataset, raw, stores[dataset], scheduler=address, progress=False)
+                output.draft(pages[dataset]).write_bytes(render_page(open_store(stores[dataset]), raw))
+        sheet = np.vstack([_strip(open_store(path)) for path in stores.values()])
+        output.draft(_PICTURE).write_bytes(cv2.imencode(".jpg", np.ascontiguousarray(sheet[..., ::-1]))[1])
+        output.publish(keep_earlier=True)
+    return Demo(root / _PICTURE, stores, {dataset: root / page for dataset, page in pages.items()})
 
 
-def _synthesize_whole(dataset: str, raw: Path, options: dict[str, Any]) -> None:
-    with writing(raw) as workspace:
-        publish(synthesize(dataset, workspace.scratch / dataset, **options), raw)
+def _require_no_real_data(output: Output, dataset: str, store: Path) -> None:
+    """A release and a store may lie at the demo's names only if an earlier demo made that release."""
+    if not any(name.startswith(f"raw/{dataset}/") for name in output.earlier):
+        output.claim([f"raw/{dataset}", store.relative_to(output.folder).as_posix()])
 
 
 def _strip(store: Store) -> Array:

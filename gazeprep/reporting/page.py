@@ -2,7 +2,6 @@
 
 import base64
 import logging
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,12 @@ import jinja2
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.durable import publish, write_file
+from gazeprep._util.outputs import output_file, starts_with
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError
 from gazeprep.reporting.pictures import face_views, spread_rows, view_picture
 from gazeprep.reporting.raw_frames import raw_pictures
 from gazeprep.reporting.statistics import group_counts, heat_maps, least_plausible
-from gazeprep.sharing.output import destination
 from gazeprep.store.card import info
 from gazeprep.store.reader import Store, open_store
 
@@ -41,28 +39,19 @@ def report(
     file that a custom store was built with.
     """
     store = open_store(store)
-    path = destination(out or store.path.with_name(f"{store.path.stem}.report.html"), store)
-    if path.exists() and not _is_report(path):
-        raise GazeprepError(f"{path} exists and is not a report: choose another --out")
-    page = _page(store, raw, calibration).encode(errors="replace")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            write_file(Path(scratch, "page"), page)
-            publish(Path(scratch, "page"), path)
-    except OSError as error:
-        raise GazeprepError(f"cannot write {path} ({error.strerror}): choose another --out") from None
-    return path
+    file = out or store.path.with_name(f"{store.path.stem}.report.html")
+    with output_file(file, "report", recognize=_is_report, ledger=False) as output:
+        output.draft(output.main).write_bytes(render_page(store, raw, calibration))
+    return output.path
 
 
-def _is_report(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return _MARK in (start := file.read(1024)) or not start
+def _is_report(file: Path) -> bool:
+    """Whether the file is a report, or an empty one that was made to take a report."""
+    return starts_with(file, _MARK, within=1024) or not file.stat().st_size
 
 
-def _page(store: Store, raw: PathLike | None, calibration: PathLike | None) -> str:
+def render_page(store: Store, raw: PathLike | None, calibration: PathLike | None = None) -> bytes:
+    """The page that `report` writes."""
     good = {view: store.read(f"{view}/status") == 0 for view in store.views}
     faces, rows = face_views(store), spread_rows(store, _SAMPLES)
     frames = _raw_frames(store, rows, raw, calibration)
@@ -80,7 +69,7 @@ def _page(store: Store, raw: PathLike | None, calibration: PathLike | None) -> s
         loader=jinja2.PackageLoader("gazeprep.reporting", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"embedded": _embedded, "grouped": "{:,}".format}
-    return environment.get_template("page.html").render(
+    page = environment.get_template("page.html").render(
         name=store.path.name,
         card=info(store),
         samples=[sample(row, store.views) | {"raw": frames.get(row)} for row in rows.tolist()],
@@ -90,6 +79,7 @@ def _page(store: Store, raw: PathLike | None, calibration: PathLike | None) -> s
         suspects=[(found, [*map(suspect, found.rows)]) for found in least_plausible(store, shown, _SUSPECTS)],
         most_lines=_MOST_LINES,
     )
+    return page.encode(errors="replace")
 
 
 def _raw_frames(store: Store, rows: Array, raw: PathLike | None, calibration: PathLike | None) -> dict[int, Array]:

@@ -1,39 +1,16 @@
-"""What the commands that copy out of a store have in common: a whole result or none, and threads."""
+"""What the commands that copy out of a store have in common: threads, and the terms of a copy."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from threading import Event
 from typing import TypeVar
 
-from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import Store
-from gazeprep.store.workspace import Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-def destination(path: str | os.PathLike[str], source: Store | None) -> Path:
-    path = Path(path).expanduser().resolve()
-    if not path.name or (source and (path.is_relative_to(source.path) or source.path.is_relative_to(path))):
-        raise UsageError(f"{path} and the store must not lie in one another: choose another place")
-    return path
-
-
-@contextmanager
-def writing(path: str | os.PathLike[str], source: Store | None = None) -> Iterator[Workspace]:
-    """The locked workspace of a destination. What is left in its scratch folder is deleted."""
-    workspace = Workspace(destination(path, source))
-    try:
-        with workspace.locked():
-            yield workspace
-    except OSError as error:
-        raise GazeprepError(f"cannot write {workspace.store}: {error.strerror or error}") from None
 
 
 def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, stop: Event | None = None) -> Iterator[R]:

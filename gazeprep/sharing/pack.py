@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from gazeprep._util.durable import publish, sync_file
+from gazeprep._util.outputs import output_file
 from gazeprep.errors import GazeprepError, StoreError
-from gazeprep.sharing.output import terms, writing
+from gazeprep.sharing.output import terms
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.verify import find_damage
 
@@ -28,12 +28,10 @@ def pack(
 ) -> Path:
     """Write the zip, check every chunk in it, and return its path. The same store always gives the same bytes."""
     store = open_store(store)
-    with writing(file, store) as workspace:
-        path, draft = workspace.store, workspace.scratch / "draft.zip"
-        if path.is_dir():
-            raise GazeprepError(f"{path} is a folder: name the zip file to write")
-        if path.exists() and not overwrite:
-            raise GazeprepError(f"{path} exists. Choose another name, or add --overwrite.")
+    with output_file(
+        file, "zip", overwrite=overwrite, inputs=[store.path], recognize=_is_packed, ledger=False
+    ) as output:
+        path, draft = output.path, output.draft(output.main)
         try:
             sizes = {name: store.files.size(name) for name in store.file_names()}
         except FileNotFoundError as error:
@@ -45,19 +43,26 @@ def pack(
         if damaged := find_damage(Store(draft)):
             names = ", ".join(damage.file for damage in damaged[:3])
             raise StoreError(f"{store.path} has {len(damaged)} damaged files ({names}), so it is not packed. {_REPAIR}")
-        publish(draft, path)
     log.warning("%s", terms(store))
     return path
 
 
+def _is_packed(file: Path) -> bool:
+    """Whether the file is a zip of a store and nothing else."""
+    try:
+        own = Store(file).file_names()
+    except StoreError:
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return set(archive.namelist()) <= set(own)
+
+
 def _write_zip(store: Store, sizes: dict[str, int], path: Path, progress: bool) -> None:
     bar = tqdm(desc="packing", total=sum(sizes.values()), unit="B", unit_scale=True, disable=None if progress else True)
-    with bar, path.open("wb") as file:
-        with zipfile.ZipFile(file, "w", zipfile.ZIP_STORED, allowZip64=True) as archive:
-            for name, size in sizes.items():
-                entry = zipfile.ZipInfo(name)
-                entry.file_size, entry.external_attr = size, 0o100644 << 16
-                with archive.open(entry, "w") as member:
-                    for offset in range(0, size, _BLOCK):
-                        bar.update(member.write(store.files.read_range(name, offset, _BLOCK)))
-        sync_file(file)
+    with bar, zipfile.ZipFile(path, "w", zipfile.ZIP_STORED, allowZip64=True) as archive:
+        for name, size in sizes.items():
+            entry = zipfile.ZipInfo(name)
+            entry.file_size, entry.external_attr = size, 0o100644 << 16
+            with archive.open(entry, "w") as member:
+                for offset in range(0, size, _BLOCK):
+                    bar.update(member.write(store.files.read_range(name, offset, _BLOCK)))

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from gazeprep._util.durable import publish, sync_file, sync_folder, write_file
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.sharing.archive import Archive
-from gazeprep.sharing.output import in_threads, terms, writing
+from gazeprep.sharing.output import in_threads, terms
 from gazeprep.sharing.remote import NotFound, Remote
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
@@ -49,7 +49,8 @@ def pull(
     if not 1 <= workers <= _MOST_WORKERS:
         raise UsageError(f"workers is {workers}; it must lie between 1 and {_MOST_WORKERS}")
     remote = Remote(os.fspath(url), workers, anonymous, endpoint_url)
-    with writing(store) as workspace:
+    workspace = Workspace(Path(store).expanduser().resolve())
+    with workspace.locked():
         target, scratch = workspace.store, workspace.scratch
         source, root = _open_source(remote, scratch)
         wanted = _described(root, source, scratch / "described")
@@ -151,7 +152,7 @@ def _put_root(folder: Path, root: bytes, scratch: Path) -> None:
 
 def _install(folder: Path, workspace: Workspace) -> None:
     workspace.swap(folder)
-    for stale in [workspace.folder / "retired", *workspace.folder.glob("pull-*")]:
+    for stale in workspace.entries("pull"):
         workspace.discard(stale)
 
 

@@ -3,19 +3,20 @@
 from pathlib import Path
 
 from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.store.contents import has_store_arrays
 from gazeprep.store.reader import Store
 
 
 def existing_store(path: Path, overwrite: bool) -> Store | None:
-    """The store at `path`, finished or not. Anything else that is there is refused, and never deleted."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    """The store at `path`, finished or not. Any other file, or folder with visible entries, is refused."""
+    if not path.exists() or (path.is_dir() and not any(path.glob("[!.]*"))):
         return None
     if path.is_file():
         raise GazeprepError(f"{path} is a file, but a store is a folder: choose another place")
     try:
         return Store(path)
     except StoreError as error:
-        if not all((path / name).is_dir() for name in ("key", "digest", "camera/K")):
+        if not has_store_arrays(path):
             found = ", ".join(sorted(entry.name for entry in path.iterdir())[:3])
             raise GazeprepError(f"{path} is not a gazeprep store (it holds {found}): choose another place") from None
         if not overwrite:

@@ -1,7 +1,6 @@
 """Write a small release in a dataset's raw layout."""
 
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from numbers import Integral
@@ -10,6 +9,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from gazeprep._util.names import Names, name_list
+from gazeprep._util.outputs import output_folder
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.synth.request import Choice, Layout, Request, Task
 
@@ -57,17 +57,14 @@ def synthesize(
         _choose(dataset, "cameras", layout.cameras, cameras),
         _choose(dataset, "recordings", layout.recordings, recordings),
     )
-    root = Path(out)
-    if root.exists() and (not root.is_dir() or any(root.iterdir())):
-        raise GazeprepError(f"{root} exists and is not an empty folder: name a new one")
-    root.mkdir(parents=True, exist_ok=True)
-    # A run that fails or is interrupted leaves the folder empty, not half a release.
-    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=root) as staging:
+    root = Path(out).expanduser()
+    with output_folder(root, "synth", ledger=False) as output:
+        # Not even beside other files: a reader would take synthetic and real subjects for one release.
+        if any(output.folder.glob("[!.]*")):
+            raise GazeprepError(f"{root} exists and is not an empty folder: name a new one")
         sigma = noise * layout.real_noise_sigma
-        request = Request(dataset, Path(staging), *chosen, frames, seed, scale, sigma, independent)
+        request = Request(dataset, output.drafts, *chosen, frames, seed, scale, sigma, independent)
         _run(list(layout.write(request)), workers, f"synth {dataset}")
-        for entry in list(request.root.iterdir()):
-            entry.rename(root / entry.name)
     return root
 
 

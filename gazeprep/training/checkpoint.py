@@ -12,7 +12,6 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
-from gazeprep._util.durable import publish, write_file
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.recipe import Recipe
@@ -111,9 +110,7 @@ def save_checkpoint(path: Path, record: Record, state: dict[str, Any], tensors: 
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     state = state | {"crc32": _checksum(plain)}
     header = json.dumps({"format_version": _FORMAT_VERSION, **asdict(record), "state": state})
-    draft = path.with_suffix(".draft")
-    write_file(draft, safetensors.torch.save(plain, {"gazeprep": header}))
-    publish(draft, path)
+    path.write_bytes(safetensors.torch.save(plain, {"gazeprep": header}))
 
 
 def _checksum(tensors: dict[str, torch.Tensor]) -> int:

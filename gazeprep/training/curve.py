@@ -4,14 +4,23 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from gazeprep._util.outputs import Output, starts_with
 from gazeprep._util.spreadsheet import write_csv
 
 Point = dict[str, float | None]
+CURVE_FILES = ("curve.csv", "curve.png")
 _ERRORS = {"gaze_degrees": "gaze", "head_degrees": "head"}
 
 
-def write_curve(folder: Path, points: list[Point]) -> None:
-    write_csv(folder / "curve.csv", list(points[0]), [list(point.values()) for point in points])
+def has_curve(folder: Path) -> bool:
+    """Whether the folder holds a curve's table, to judge by its header."""
+    return starts_with(folder / CURVE_FILES[0], b"epoch,lr,gaze_degrees,head_degrees\r\n")
+
+
+def write_curve(output: Output, points: list[Point]) -> None:
+    """Draft the curve as a table and a picture."""
+    table, picture = map(output.draft, CURVE_FILES)
+    write_csv(table, list(points[0]), [list(point.values()) for point in points])
     figure = Figure(figsize=(7, 4))
     axes = figure.subplots()
     for name, label in _ERRORS.items():
@@ -20,4 +29,4 @@ def write_curve(folder: Path, points: list[Point]) -> None:
     axes.set(xlabel="epoch", ylabel="mean error on the training batches (°)", xlim=0, ylim=0)
     axes.grid(alpha=0.3)
     axes.legend()
-    figure.savefig(folder / "curve.png")
+    figure.savefig(picture)

@@ -14,12 +14,12 @@ import numpy as np
 import timm
 import torch
 import torch.distributed
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
 from gazeprep import __version__
 from gazeprep._util.names import Names
-from gazeprep._util.paths import PathLike, in_store
+from gazeprep._util.outputs import Output, output_folder
+from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, StoreLike
 from gazeprep.loading.sampler import ShardSampler
@@ -32,7 +32,7 @@ from gazeprep.training.checkpoint import (
     open_run,
     save_checkpoint,
 )
-from gazeprep.training.curve import Point, write_curve
+from gazeprep.training.curve import CURVE_FILES, Point, has_curve, write_curve
 from gazeprep.training.data import TrainingSet, same_samples
 from gazeprep.training.devices import choose_device, load_batches
 from gazeprep.training.learner import Learner
@@ -79,25 +79,32 @@ def train(
     record = Record(settings, samples.preprocessing, samples.description)
     folder, target = Path(out).expanduser().resolve(), choose_device(device)
 
-    with _process_group(target) as rank, _locked(folder) if rank == 0 else nullcontext():
+    with (
+        _process_group(target) as rank,
+        output_folder(folder, "train", wait=False) if rank == 0 else nullcontext() as output,
+    ):
         earlier = _earlier_state(folder, record)
         if earlier and earlier.path.name == MODEL_FILE:
             log.info("%s is already trained.", folder)
         else:
+            if output:
+                # A run may lack its ledger. Its checkpoint has just been read, and vouches for the curve beside it.
+                output.claim([MODEL_FILE, RESUME_FILE], lambda _: earlier is not None)
+                output.claim(CURVE_FILES, lambda _: earlier is not None and has_curve(folder))
             if head_pose and len({data.head_model for data in record.data}) > 1:
                 log.warning("the stores' head poses have different zeros, and are learnt as they are")
-            session = _Session(folder, record, samples, Learner(record, target, earlier), earlier)
+            session = _Session(output, record, samples, Learner(record, target, earlier), earlier)
             session.run(workers, save_every, progress)
     return folder
 
 
 class _Session:
-    """The loop. Only the first process writes, and its share of each batch makes the curve."""
+    """The loop. Only the first process has an output, and its share of each batch makes the curve."""
 
     def __init__(
-        self, folder: Path, record: Record, samples: TrainingSet, learner: Learner, resumed: Checkpoint | None
+        self, output: Output | None, record: Record, samples: TrainingSet, learner: Learner, resumed: Checkpoint | None
     ):
-        self.folder, self.record, self.samples, self.learner = folder, record, samples, learner
+        self.output, self.record, self.samples, self.learner = output, record, samples, learner
         self.sampler = ShardSampler(cast(GazeDataset, samples), record.settings.seed)
         processes, batch_size = self.sampler.num_replicas, record.settings.batch_size
         self.share = min(batch_size, len(samples)) // processes
@@ -129,13 +136,13 @@ class _Session:
                     bar.set_postfix_str(shown)
                     if progress and bar.disable and learner.steps % self.epoch_steps == 0:  # a job's log file
                         log.info("%s", shown)
-                if first and learner.steps < total and time.monotonic() - saved >= save_every:
+                if self.output and learner.steps < total and time.monotonic() - saved >= save_every:
                     state, tensors = learner.state()
-                    self._save(RESUME_FILE, state | {"sums": self.sums.tolist()}, tensors)
+                    self._save(self.output, RESUME_FILE, state | {"sums": self.sums.tolist()}, tensors)
                     saved = time.monotonic()
-        if first:
-            self._save(MODEL_FILE, {}, learner.model.state_dict())
-            (self.folder / RESUME_FILE).unlink(missing_ok=True)
+        if self.output:
+            self._save(self.output, MODEL_FILE, {}, learner.model.state_dict())
+            self.output.remove(RESUME_FILE)
 
     def _batches(self, workers: int | None) -> Iterator[dict[str, Any]]:
         """From the step that the learner is at. An epoch's remainder is left out; it is another each time."""
@@ -160,14 +167,19 @@ class _Session:
         )
         return self.curve[-1]
 
-    def _save(self, name: str, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    def _save(self, output: Output, name: str, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
         if not all(tensor.isfinite().all() for tensor in self.learner.model.state_dict().values()):
             raise GazeprepError(f"training diverged by step {self.learner.steps}: start a new run with a lower --lr")
         versions = {"gazeprep": __version__, "torch": torch.__version__, "timm": timm.__version__}
         state |= {"curve": self.curve, "processes": self.sampler.num_replicas, "versions": versions}
         if self.curve:
-            write_curve(self.folder, self.curve)
-        save_checkpoint(self.folder / name, self.record, state, tensors)
+            try:
+                write_curve(output, self.curve)
+            except GazeprepError as error:  # a curve that was edited meanwhile must not cost the weights
+                log.warning("the curve is not written: %s", error)
+            output.publish(keep_earlier=True)
+        save_checkpoint(output.draft(name), self.record, state, tensors)
+        output.publish(keep_earlier=True)
 
 
 def _earlier_state(folder: Path, record: Record) -> Checkpoint | None:
@@ -201,16 +213,3 @@ def _process_group(device: torch.device) -> Iterator[int]:
     finally:
         if joins:
             torch.distributed.destroy_process_group()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    if in_store(folder):
-        raise UsageError(f"{folder} lies in a store; a run needs a folder of its own")
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise GazeprepError(f"another process is training into {folder}") from None
-    with held:
-        yield

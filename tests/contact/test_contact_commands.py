@@ -16,6 +16,7 @@ from PIL import Image
 from sklearn.metrics import matthews_corrcoef
 
 import gazeprep
+from gazeprep._util.outputs import LEDGER
 from gazeprep.cli import main
 from gazeprep.contact import EyeContactDetector, NoContactCluster
 from gazeprep.contact.observations import observe
@@ -124,14 +125,14 @@ def test_attention_fits_on_its_own_source(lab, tmp_path):
         f"{n} {n}.mp4: 6 glances" for n in ("ann", "bo", "cy")
     ]
     names = {"attention.csv", "attention.json", "glances.csv", "plane.png", "predictions.csv", "timeline.png"}
-    assert {path.name for path in tmp_path.iterdir()} == names
+    assert {path.name for path in tmp_path.iterdir()} == {*names, LEDGER}
 
 
 def test_a_refused_fit_leaves_the_picture_and_no_detector(lab, tmp_path):
     away = lab.build("away", [row for rows in lab.people.values() for row in rows if row["eye_contact"] == "no"])
     with pytest.raises(NoContactCluster, match=r"no cluster .* near the camera.*d-plane\.png"):
         gazeprep.contact.fit(lab.run, away, tmp_path / "d")
-    assert [path.name for path in tmp_path.iterdir()] == ["d-plane.png"]
+    assert {path.name for path in tmp_path.iterdir()} == {"d-plane.png", LEDGER}
 
 
 def test_leaving_one_person_out(lab, tmp_path):
@@ -207,7 +208,7 @@ def test_a_rendered_video_goes_to_a_timeline(lab, tmp_path, detector_pack, clust
     scores = np.array([float(row["score"] or "nan") for row in rows])
     np.testing.assert_allclose(scores, gazeprep.contact.predict(lab.run, fitted, store).score, atol=1e-3)
     assert np.isnan(scores[gone]).all() and timeline.seconds("unknown") == pytest.approx(0.3 * np.isnan(scores).sum())
-    assert (tmp_path / "out" / "timeline.png").exists() and not list((tmp_path / "out").glob(".*"))
+    assert (tmp_path / "out" / "timeline.png").exists() and [p.name for p in (tmp_path / "out").glob(".*")] == [LEDGER]
     assert "--fov" in contact("attention", video, "--run", lab.run, "--out", tmp_path / "none", code=2)
 
 

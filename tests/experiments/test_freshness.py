@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import gazeprep
+from gazeprep._util.outputs import LEDGER
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.training.checkpoint import MODEL_FILE, open_run, save_checkpoint
 from support.custom_files import one_face, write_table
@@ -113,6 +114,8 @@ def test_a_run_of_the_first_release_is_scored_again_but_not_trained_again(run_ex
     save_checkpoint(checkpoint.path, replace(checkpoint.record, data=[data]), checkpoint.state, checkpoint.tensors())
     (score,) = run.glob("scores/*.json")
     score.write_text(json.dumps({k: v for k, v in json.loads(score.read_text()).items() if k != "origin"}))
+    for ledger in run.rglob(LEDGER):
+        ledger.unlink()
     trained = checkpoint.path.stat().st_mtime_ns
 
     assert run_experiment(list_jobs=True).state == "pending"

@@ -302,8 +302,8 @@ def test_disk_that_takes_no_more(stock, tmp_path, format):
 
 
 def test_refusals(stock, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(GazeprepError, match="not an export"):
+    (tmp_path / "Label").write_text("mine")
+    with pytest.raises(GazeprepError, match="Label exists already"):
         gazeprep.export(stock.store(), tmp_path, "gazehub", overwrite=True)
     with pytest.raises(GazeprepError, match="--view crop"):
         gazeprep.export(stock.store(mode="crop", size=48), tmp_path / "out", "gazehub")
@@ -312,4 +312,4 @@ def test_refusals(stock, tmp_path):
     for options in ({"format": "faze"}, {"size": 0}, {"layout": "mpii"}, {"sample_lists": tmp_path}, {"workers": 0}):
         with pytest.raises(UsageError):
             gazeprep.export(stock.store("eve"), tmp_path / "out", **{"format": "xgaze-h5"} | options)
-    assert contents(tmp_path) == {"notes.txt": b"mine"}
+    assert contents(tmp_path) == {"Label": b"mine"}

@@ -26,5 +26,5 @@ def test_demo_builds_all_four_and_can_be_run_again(tmp_path, monkeypatch, cluste
 def test_demo_keeps_out_of_other_folders(tmp_path):
     (tmp_path / "faces.jpg").write_text("mine")
     result = run("demo", tmp_path)
-    assert result.exit_code == 1 and "name a new one" in result.stderr
+    assert result.exit_code == 1 and "faces.jpg exists already" in result.stderr
     assert contents(tmp_path) == {"faces.jpg": b"mine"}

@@ -33,9 +33,9 @@ def test_zip64_is_read_in_place_and_pulled(stock, tmp_path, monkeypatch):
 
 def test_command_shows_the_terms_and_keeps_an_existing_file(stock, tmp_path):
     path = tmp_path / "a.zip"
-    path.write_text("mine")
+    earlier = gazeprep.pack(stock.store(mode="crop", size=48), path).read_bytes()
     refused = run("pack", stock.store(), path)
-    assert refused.exit_code == 1 and "--overwrite" in refused.stderr and path.read_text() == "mine"
+    assert refused.exit_code == 1 and "--overwrite" in refused.stderr and path.read_bytes() == earlier
     done = run("pack", stock.store(), path, "--overwrite")
     assert done.stdout == f"{path}\n" and "CC BY-NC-SA" in done.stderr and "Zhang" in done.stderr
     assert gazeprep.verify(path).ok
@@ -46,17 +46,17 @@ def test_command_shows_the_terms_and_keeps_an_existing_file(stock, tmp_path):
 def test_damaged_store_is_not_packed(stock, tmp_path, file, damage):
     store = stock.copy(tmp_path / "store")
     damage(store / file)
-    (tmp_path / "a.zip").write_text("earlier")
+    earlier = gazeprep.pack(stock.store(), tmp_path / "a.zip").read_bytes()
     with pytest.raises(GazeprepError, match=file):
         gazeprep.pack(store, tmp_path / "a.zip", overwrite=True)
-    assert (tmp_path / "a.zip").read_text() == "earlier"
-    assert not (tmp_path / "a.zip.work").exists()
+    assert (tmp_path / "a.zip").read_bytes() == earlier
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.zip", "store"]
 
 
 def test_zip_cannot_replace_a_folder_or_lie_in_the_store(stock, tmp_path):
     store = stock.copy(tmp_path / "store")
     (tmp_path / "folder").mkdir()
-    for path, message in ((store / "a.zip", "one another"), (store, "one another"), (tmp_path / "folder", "folder")):
+    for path, message in ((store / "a.zip", "inside a store"), (store, "folder"), (tmp_path / "folder", "folder")):
         with pytest.raises(GazeprepError, match=message):
             gazeprep.pack(store, path, overwrite=True)
     assert contents(store) == contents(stock.store())

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from filelock import FileLock
 
 import gazeprep
+from gazeprep._util.outputs import output_folder
 from gazeprep.cli import main
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.experiments.off_axis import write_off_axis
@@ -156,7 +156,7 @@ def test_a_run_is_never_overwritten(store, tmp_path, batches):
         gazeprep.train(store, tmp_path, subjects="p00", seed=1, **TINY)
     with pytest.raises(GazeprepError, match="samples differ"):
         gazeprep.train(store, tmp_path, subjects="p01", **TINY)
-    with FileLock(tmp_path / ".lock"), pytest.raises(GazeprepError, match="another process"):
+    with output_folder(tmp_path, "train"), pytest.raises(GazeprepError, match="another process"):
         gazeprep.train(store, tmp_path, subjects="p00", **TINY)
     with pytest.raises(UsageError, match="store"):
         gazeprep.train(store, store / "run", **TINY)
