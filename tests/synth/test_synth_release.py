@@ -227,6 +227,6 @@ def test_the_command_prints_the_folder_and_never_overwrites(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["p03", "p05", "readme.txt"]
     shutil.rmtree(tmp_path / "p03")
     assert CliRunner().invoke(main, arguments).exit_code == 1
-    with pytest.raises(GazeprepError, match="not an empty folder|is a file"):
+    with pytest.raises(GazeprepError, match="is a file"):
         synthesize("mpii", tmp_path / "readme.txt")
     assert not (tmp_path / "p03").exists()
