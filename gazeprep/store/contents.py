@@ -14,7 +14,8 @@ _OWN_FILE = re.compile(r"zarr\.json|c\.\d+(\.0)*")
 
 def has_store_arrays(folder: Path) -> bool:
     """Whether the folder is a store by its arrays, whatever the state of its root."""
-    return all((folder / name).is_dir() for name in ("key", "digest", "camera/K"))
+    arrays = [folder / name for name in ("key", "digest", "camera/K")]
+    return all(map(Path.is_dir, arrays)) and any(_lists_checksums(array / _METADATA) for array in arrays)
 
 
 def foreign_entries(folder: Path, successor: Path) -> list[Path]:
