@@ -113,7 +113,7 @@ def test_a_run_of_the_first_release_is_scored_again_but_not_trained_again(run_ex
     data = replace(checkpoint.record.data[0], digest=hashlib.sha256(content).hexdigest()[:16])
     save_checkpoint(checkpoint.path, replace(checkpoint.record, data=[data]), checkpoint.state, checkpoint.tensors())
     (score,) = run.glob("scores/*.json")
-    score.write_text(json.dumps({k: v for k, v in json.loads(score.read_text()).items() if k != "origin"}))
+    score.write_text(json.dumps({k: v for k, v in json.loads(score.read_text()).items() if k != "origin"}, indent=1))
     for ledger in run.rglob(LEDGER):
         ledger.unlink()
     trained = checkpoint.path.stat().st_mtime_ns
