@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `gazeprep --help` is instant and only the Dataset and training need torch.
 _EXPORTS = {

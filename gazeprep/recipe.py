@@ -20,6 +20,14 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "codec": ("lz4", "zstd", "jpeg"),
 }
 _RANGES = {"size": (16, MAX_SIZE), "margin": (0, MAX_MARGIN), "box_noise": (0, 0.9), "occlusion": (0, 1)}
+# Fingerprints leave out the options that have these values. Released stores rely on them, whatever the defaults become.
+_FORMAT_1_DEFAULTS: dict[str, Any] = {
+    **{"mode": "both", "size": 256, "margin": 0.0, "codec": "lz4", "undistort": True, "detector": "gt"},
+    **{"landmarks": 106, "box": "detector", "square": "grow", "box_noise": 0.0, "occlusion": 0.0, "seed": 0},
+    **{"prenormalized": False, "was_jpeg": False},
+    **dict.fromkeys(("eyes", "detector_checksum", "protocol", "splits", "subjects", "cameras", "stride")),
+    **dict.fromkeys(("annotations", "fov")),
+}
 
 
 @dataclass(frozen=True)
@@ -114,14 +122,38 @@ class Recipe:
 
     @property
     def fingerprint(self) -> str:
-        """Of the options that differ from their defaults, so that a new option leaves fingerprints as they are."""
-        chosen = {name: pair[0] for name, pair in self.differences(Recipe("")).items()}
-        return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:16]
+        """A hash of the options. A new option leaves it as it is, while that option has its default."""
+        return _fingerprint(self.to_dict())
+
+    def is_selected_by(self, other: "Recipe") -> bool:
+        """Whether `other` selects at least the frames that this recipe does."""
+        for name in ("subjects", "splits"):
+            own, others = getattr(self, name), getattr(other, name)
+            if others is not None and (own is None or not set(own) <= set(others)):
+                return False
+        return not self.differences(other).keys() & {"dataset", "protocol", "cameras", "stride", "annotations"}
 
     def differences(self, other: "Recipe") -> dict[str, tuple[Any, Any]]:
         """Option to (this recipe's value, the other's)."""
         pairs = {field.name: (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)}
         return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name != "detector_model"}
+
+
+def is_later_recipe(values: dict[str, Any], fingerprint: str) -> bool:
+    """Whether a store's recipe is undamaged, but has an option or a value that only a later release knows."""
+    if values.keys() - {field.name for field in fields(Recipe)}:
+        return values.keys() >= _FORMAT_1_DEFAULTS.keys()
+    try:
+        Recipe.from_dict(values)
+    except UsageError:
+        return _fingerprint(values) == fingerprint
+    return False
+
+
+def _fingerprint(values: dict[str, Any]) -> str:
+    defaults = {field.name: field.default for field in fields(Recipe)} | _FORMAT_1_DEFAULTS
+    chosen = {name: value for name, value in values.items() if name != "detector_model" and value != defaults[name]}
+    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def parse_eyes(eyes: str | tuple[int, int] | None) -> tuple[int, int] | None:

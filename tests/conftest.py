@@ -12,6 +12,10 @@ os.environ.update(
 )
 
 
+def pytest_addoption(parser):
+    parser.addoption("--histories", type=int, default=3, help="How many histories the cache's state machine tries.")
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real samples, photographs and the detector, which the project may not carry."""

@@ -20,3 +20,12 @@ def run_starts(*columns: Array) -> Array:
 def finite_rows(values: Array) -> Array:
     """For each row along the first axis, whether all its values are finite."""
     return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
+
+
+def lookup(wanted: Array, among: Array) -> Array:
+    """For each wanted value its first index in `among`, or -1."""
+    if not len(among):
+        return np.full(len(wanted), -1)
+    order = np.argsort(among, kind="stable")
+    found = order[np.minimum(np.searchsorted(among[order], wanted), len(order) - 1)]
+    return np.where(among[found] == wanted, found, -1)

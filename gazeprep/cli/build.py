@@ -23,6 +23,7 @@ writing_options = options(
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead."),
     click.option("--shard-size", type=int, metavar="ROWS", help="Rows per shard.  [default: 4 to 256, by the plan]"),
     click.option("--overwrite", is_flag=True, help="Replace the store at the destination once the new one is whole."),
+    click.option("--drop-missing", is_flag=True, help="Give up the store's rows that cannot be made again."),
     json_option,
 )
 
@@ -46,7 +47,9 @@ writing_options = options(
 @click.option("--occlusion", type=float, metavar="F", help="Black out this share of each box, at random.")
 @click.option("--seed", type=int, help="For box noise and occlusion.  [default: 0]")
 @selection_options
-@click.option("--recheck", is_flag=True, help="Also compare the media's sizes, and verify the existing store.")
+@click.option("--recheck", is_flag=True, help="Read all media whatever their time stamps say, and verify the store.")
+@click.option("--keep-missing", is_flag=True, help="Keep the store's rows whose raw data are gone.")
+@click.option("--accept-changes", is_flag=True, help="Update from another copy that disagrees with the store.")
 @click.option("--strict", is_flag=True, help="Exit with 1 if bad input cost any sample.")
 @writing_options
 def build(dataset: str, as_json: bool, **values: Any) -> None:

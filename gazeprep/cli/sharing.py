@@ -24,6 +24,7 @@ def pack(store: str, file: str, overwrite: bool) -> None:
 @click.option("--anonymous", is_flag=True, help="S3: a public bucket, without credentials.")
 @click.option("--endpoint-url", metavar="URL", help="S3: a server other than Amazon's.")
 @click.option("--overwrite", is_flag=True, help="Replace another store at STORE once the copy is whole.")
+@click.option("--drop-missing", is_flag=True, help="Do so even if that store has rows that the copy lacks.")
 def pull(url: str, store: str, **values: Any) -> None:
     """Copy a store or its zip from a path, HTTP(S) or S3; or resume or repair a copy."""
     click.echo(gazeprep.pull(url, store, **given(values)))

@@ -1,12 +1,14 @@
 """A lab's own data: a CSV table of labelled frames, or unlabelled pictures and videos."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
@@ -48,7 +50,6 @@ Columns = dict[str, Array]
 
 class Custom(Release):
     name = "custom"
-    always_recheck = True  # a lab's own files get replaced
 
     def __init__(self, raw: Path, selection: Selection) -> None:
         self.selection = _complete(selection)
@@ -77,6 +78,10 @@ class Custom(Release):
             return [Source((), self.raw.name)] if self.raw.is_file() else []
         sources = (Source((_NAMES["subject"][2], key_field(media)), media) for media in media_below(self.root))
         return sorted(sources, key=lambda source: source.prefix)
+
+    def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
+        file = os.fsdecode(unquote_to_bytes(recording))
+        return self._is_table and os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
     def card(self) -> dict[str, Any]:
         manifest = load_manifest(self.name)

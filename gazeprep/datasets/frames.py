@@ -1,10 +1,12 @@
-"""The frames of a table's rows, read ahead of their use."""
+"""The frames of a table's rows, read ahead of their use, and the content that each is made from."""
 
+import math
 import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -13,87 +15,161 @@ import numpy as np
 from gazeprep._util.arrays import Array, run_starts
 from gazeprep.datasets.table import Table
 from gazeprep.geometry.camera import is_centred
+from gazeprep.media.content import digest_of, file_digest, stamp_of
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MAX_PICTURE_BYTES, MediaError, open_media
 from gazeprep.media.pictures import picture_frame
 from gazeprep.media.video import video_frames
 from gazeprep.status import Status
 
+CONTENT = np.dtype(
+    [
+        ("media_digest", np.uint64),  # of the picture, video or patch; the status if it cannot be read; 0 if unread
+        ("media_size", np.int64),  # bytes of the file; -1 if it cannot be opened
+        ("stamp", np.uint64),  # stays the same while the file does; 0 if that cannot be told
+        ("modified", np.float64),  # when the file was written, if its format makes all retakes equally long; else 0
+    ]
+)
+_FIXED_LENGTH = (".bmp", ".tif", ".tiff")
 _FILES_AHEAD = 4
 
 
-class FrameReader:
-    """Iterates, row by row, over the frame or the reason why there is none."""
+class _Kind(Enum):
+    PICTURE = auto()
+    VIDEO = auto()
+    PATCHES = auto()
 
-    def __init__(self, table: Table, root: Path):
-        self._table, self._root = table, root
-        self.media_sizes = np.full(len(table), -1)  # bytes of each row's file, filled in as it is read
-        self.waited = 0.0  # seconds in which there was nothing to do but wait for the disk
+
+class FrameReader:
+    """Iterates, row by row, over the frame or the reason why there is none.
+
+    Attributes:
+        content: A CONTENT record for each row, filled in as the row is read. Digests need `with_digests`.
+        waited: Seconds in which there was nothing to do but wait for the disk.
+    """
+
+    def __init__(self, table: Table, root: Path, with_digests: bool = False):
+        self._table, self._root, self._with_digests = table, root, with_digests
+        self.content = np.zeros(len(table), CONTENT)
+        self.waited = 0.0
 
     def __iter__(self) -> Iterator[Frame | MediaError]:
-        for row, frame in enumerate(self._frames()):
-            misfit = isinstance(frame, Frame) and self._misfit(row, frame.header.size)
-            yield MediaError(Status.WRONG_SIZE, misfit) if misfit else frame
+        for rows, data in self._load_ahead():
+            for row, frame in enumerate(self._decode(rows, data), rows.start):
+                misfit = isinstance(frame, Frame) and self._misfit(row, frame.header.size)
+                yield MediaError(Status.WRONG_SIZE, misfit) if misfit else frame
+
+    def stat_all(self) -> Array:
+        """`content` without digests, at the cost of one `stat` for each file."""
+        for rows in self._spans():
+            try:
+                self._note_file(rows, _stat(self._path(rows)))
+            except MediaError as error:
+                self._note_fault(rows, error)
+        return self.content
+
+    def read_all(self) -> Array:
+        """`content`, from reading every file and decoding none."""
+        for rows, data in self._load_ahead():
+            if self._kind(rows) == _Kind.PATCHES:  # each has a digest of its own
+                deque(self._decode(rows, data), maxlen=0)
+        return self.content
+
+    def _spans(self) -> list[slice]:
+        """Consecutive rows that one pass over one file gives."""
+        media, position = self._table["media"], self._table["position"]
+        backward = np.flatnonzero(np.diff(position) < 0) + 1
+        pictures = np.flatnonzero(position < 0)
+        starts = np.unique(np.concatenate([run_starts(media), pictures, backward])).tolist()
+        return [slice(start, stop) for start, stop in pairwise([*starts, len(media)])]
+
+    def _path(self, rows: slice) -> Path:
+        return self._root / str(self._table["media"][rows.start])
+
+    def _kind(self, rows: slice) -> _Kind:
+        if self._table["position"][rows.start] < 0:
+            return _Kind.PICTURE
+        return _Kind.PATCHES if np.isfinite(self._table["camera_to_norm"][rows.start]).all() else _Kind.VIDEO
+
+    def _load_ahead(self) -> Iterator[tuple[slice, bytearray | MediaError]]:
+        with ThreadPoolExecutor(_FILES_AHEAD) as pool:
+            loads = ((rows, pool.submit(self._load, rows)) for rows in self._spans())
+            pending = deque(islice(loads, _FILES_AHEAD))
+            while pending:
+                pending.extend(islice(loads, 1))
+                rows, load = pending.popleft()
+                began = time.perf_counter()
+                data = load.result()
+                self.waited += time.perf_counter() - began
+                yield rows, data
+
+    def _load(self, rows: slice) -> bytearray | MediaError:
+        """Note the file's content, and give a picture's bytes. Other files are opened again by their decoder."""
+        kind, data = self._kind(rows), bytearray()
+        try:
+            with open_media(self._path(rows)) as file:
+                # Before the read, so that a write in between makes the stamp out of date and not the digest.
+                stat = os.fstat(file.fileno())
+                stamp = self._note_file(rows, stat)
+                if kind == _Kind.PICTURE:
+                    if stat.st_size > MAX_PICTURE_BYTES:
+                        limit = f"{MAX_PICTURE_BYTES >> 20} MiB"
+                        raise MediaError(Status.WRONG_SIZE, f"is beyond the limit of {limit} for a picture")
+                    data = bytearray(stat.st_size)
+                    del data[file.readinto(data) :]  # type: ignore[attr-defined]
+                if self._with_digests and kind != _Kind.PATCHES:
+                    digest = digest_of(data) if kind == _Kind.PICTURE else file_digest(file, stamp)
+                    self.content["media_digest"][rows] = digest
+        except MediaError as error:
+            self._note_fault(rows, error)
+            return error
+        return data
+
+    def _note_file(self, rows: slice, stat: os.stat_result) -> int:
+        stamp = stamp_of(stat)
+        fixed_length = self._table["media"][rows.start].lower().endswith(_FIXED_LENGTH)
+        self.content[rows] = 0, stat.st_size, stamp, stat.st_mtime if fixed_length else 0
+        if stamp and self._kind(rows) == _Kind.PATCHES:
+            self.content["stamp"][rows] += self._table["position"][rows].astype(np.uint64)
+        return stamp
+
+    def _note_fault(self, rows: slice, error: MediaError) -> None:
+        self.content[rows] = error.status, -1, 0, 0
+
+    def _decode(self, rows: slice, data: bytearray | MediaError) -> Iterator[Frame | MediaError]:
+        kind, table = self._kind(rows), self._table
+        positions, turned = table["position"][rows], bool(table["turned"][rows.start])
+        if isinstance(data, MediaError):
+            yield from [data] * len(positions)
+        elif kind == _Kind.PICTURE:
+            try:
+                yield picture_frame(data, turned)
+            except MediaError as error:
+                yield error
+        elif kind == _Kind.VIDEO:
+            yield from video_frames(self._path(rows), positions, int(table["frame_count"][rows.start]), turned)
+        else:
+            from gazeprep.media.patches import patch_frames
+
+            for row, frame in enumerate(patch_frames(self._path(rows), positions), rows.start):
+                is_frame = isinstance(frame, Frame)
+                digest = digest_of(frame.decode(1, math.inf)[0]) if is_frame else frame.status  # type: ignore[union-attr]
+                self.content["media_digest"][row] = digest
+                yield frame
 
     def _misfit(self, row: int, size: tuple[int, int]) -> str | None:
+        """Why a picture of this upright size cannot belong to the row's calibration."""
         expected = tuple(self._table["size"][row].tolist())
-        if any(expected):
-            return (
-                None if expected == size else "is {} x {}, but its calibration is for {} x {}".format(*size, *expected)
-            )
-        if self._table["centred"][row] and not is_centred(self._table["K"][row], size):
+        if any(expected) and expected != size:
+            return "is {} x {}, but its calibration is for {} x {}".format(*size, *expected)
+        if not any(expected) and self._table["centred"][row] and not is_centred(self._table["K"][row], size):
             return "is {} x {}, which does not fit its calibration's principal point".format(*size)
         return None
 
-    def _frames(self) -> Iterator[Frame | MediaError]:
-        media, position = self._table["media"], self._table["position"]
-        # A new run begins with each picture, with each file, and wherever a video would have to go backward.
-        backward = np.flatnonzero(np.diff(position) < 0) + 1
-        starts = np.union1d(np.union1d(run_starts(media), np.flatnonzero(position < 0)), backward).tolist()
-        with ThreadPoolExecutor(_FILES_AHEAD) as pool:
-            loads = (pool.submit(_load, self._root / media[start], position[start] < 0) for start in starts)
-            pending = deque(islice(loads, _FILES_AHEAD))
-            for start, stop in pairwise([*starts, len(media)]):
-                pending.extend(islice(loads, 1))
-                began = time.perf_counter()
-                try:
-                    data, self.media_sizes[start:stop] = pending.popleft().result()
-                    self.waited += time.perf_counter() - began
-                    yield from self._run(data, start, position[start:stop])
-                except MediaError as error:
-                    yield from [error] * (stop - start)
 
-    def _run(self, data: bytearray, row: int, positions: Array) -> Iterator[Frame | MediaError]:
-        path, turned = self._root / self._table["media"][row], bool(self._table["turned"][row])
-        if positions[0] < 0:
-            yield picture_frame(data, turned)
-        elif np.isfinite(self._table["camera_to_norm"][row]).all():
-            from gazeprep.media.patches import patch_frames
-
-            yield from patch_frames(path, positions)
-        else:
-            yield from video_frames(path, positions, int(self._table["frame_count"][row]), turned)
-
-
-def media_size(path: Path) -> int:
-    """A file's size as FrameReader records it."""
+def _stat(path: Path) -> os.stat_result:
     try:
+        return path.stat()
+    except OSError:  # opening it finds another letter case, and tells a bad file from a bad disk
         with open_media(path) as file:
-            return os.fstat(file.fileno()).st_size
-    except MediaError:
-        return -1
-
-
-def _load(path: Path, is_picture: bool) -> tuple[bytearray, int]:
-    """A picture's bytes and size. Of a video only the size, while the system is asked to fetch its start."""
-    with open_media(path) as file:
-        size = os.fstat(file.fileno()).st_size
-        if not is_picture:
-            if hasattr(os, "posix_fadvise"):
-                os.posix_fadvise(file.fileno(), 0, 2**26, os.POSIX_FADV_WILLNEED)
-            return bytearray(), size
-        if size > MAX_PICTURE_BYTES:
-            raise MediaError(Status.WRONG_SIZE, f"is beyond the limit of {MAX_PICTURE_BYTES >> 20} MiB for a picture")
-        data = bytearray(size)
-        del data[file.readinto(data) :]  # type: ignore[attr-defined]
-        return data, size
+            return os.fstat(file.fileno())

@@ -39,7 +39,19 @@ class Release(ABC):
     selection: Selection  # with the protocol's choices filled in
     patch_size: int | None = None  # set where the media are normalized patches, which allow the norm view alone
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
-    always_recheck: ClassVar[bool] = False  # compare the media's sizes on every build
+    revision: ClassVar[int] = 1  # raise it to have stores made again, after a fix that their annotations do not show
+
+    @property
+    def origin(self) -> Path:
+        """The path that stands for this copy of the data."""
+        return self.own_data or self.root
+
+    def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
+        """Whether a recording's media are known to be there, though the annotations do not list it.
+
+        A build then removes its rows unasked, since listing it again would bring them back.
+        """
+        return False
 
     @abstractmethod
     def sources(self) -> list[Source]:

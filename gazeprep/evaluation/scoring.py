@@ -194,6 +194,6 @@ def frames_without_row(store: Store, subjects: set[str]) -> dict[str, int]:
     for subject in sorted(subjects):
         counts.update(log["skipped"].get(subject, {}))
     for problem in log["problems"]:
-        if problem["subject"] in subjects and problem["reason"] not in store.attrs["statuses"]:
+        if problem["subject"] in subjects and problem["reason"] not in store.attrs.statuses:
             counts[problem["reason"]] += problem["samples"]
     return dict(+counts)

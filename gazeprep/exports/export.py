@@ -117,7 +117,7 @@ def export(
             output.folder, format, view, faces.size, len(samples), left_out, samples.subjects, samples.cameras
         )
         record = {name: value for name, value in result.to_dict().items() if name != "path"}
-        record |= {name: store.attrs[name] for name in ("recipe", "fingerprint", "dataset")}
+        record |= {name: getattr(store.attrs, name) for name in ("recipe", "fingerprint", "dataset")}
         output.draft(RECORD).write_text(json.dumps(record, indent=1))
     return result
 

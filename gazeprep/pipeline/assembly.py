@@ -1,55 +1,67 @@
 """From the shards' records to a store's label arrays and log."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from gazeprep._util.arrays import Array
 from gazeprep.pipeline.records import read_record, record_path
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
-from gazeprep.store.schema import label_columns
+from gazeprep.store.attributes import Attributes
 from gazeprep.store.writer import write_labels
 
 MAX_LOGGED = 100_000  # beyond this many bad files, the status arrays alone record them
+_MADE_ROW = np.dtype([("status", np.uint8), ("stamp", np.uint64), ("media_digest", np.uint64)])
 
 
 class Assembly:
-    """Writes the labels; rows of shards without a record stay unwritten."""
+    """Writes the label arrays of an unfinished store. Rows of shards without a record stay unwritten.
 
-    def __init__(self, target: Path, attrs: dict[str, Any], records: Path):
-        self._attrs, self._records = attrs, records
-        self._recipe = Recipe.from_dict(attrs["recipe"])
+    Attributes:
+        attrs: The store's attributes, with the checksums of what was written.
+        rows: The `status`, `stamp` and `media_digest` of each row.
+        outcomes: How many rows have each status in their best view.
+    """
+
+    def __init__(self, target: Path, attrs: Attributes, records: Path):
+        self.attrs, self._records = attrs, records
+        self.rows = np.zeros(attrs.rows, _MADE_ROW)
+        self.outcomes: Counter[Status] = Counter()
         self._faults: Counter[tuple[str, str, str, str]] = Counter()
-        self.bad_media: dict[str, int] = {}  # the keys of the logged rows, and their shards
-        self.outcomes: Counter[Status] = Counter()  # per row, of its best view
-        self.attrs = attrs | {"nodes": write_labels(target, attrs, self._batches())}
+        self.attrs = replace(attrs, nodes=write_labels(target, attrs, self._batches()))
 
     @property
     def problems(self) -> list[dict[str, Any]]:
+        """The bad media, as the log lists them."""
         return [
             {"file": file, "line": None, "reason": reason, "detail": detail, "samples": samples, "subject": subject}
             for (subject, file, reason, detail), samples in self._faults.items()
         ]
 
+    def completed(self) -> Attributes:
+        """The attributes of the complete store. The checksums cover every label and image, so they make its id."""
+        content = f"{self.attrs.fingerprint} {sorted(self.attrs.nodes.items())}"
+        return replace(self.attrs, complete=True, id=hashlib.sha256(content.encode()).hexdigest()[:16])
+
     def _batches(self) -> Iterator[dict[str, Array]]:
-        rows, size = self._attrs["rows"], self._attrs["shard_size"]
-        columns = label_columns(self._recipe, self._attrs["extra"])
-        for shard, start in enumerate(range(0, rows, size)):
-            try:
-                batch = read_record(record_path(self._records, shard))
-            except FileNotFoundError:
-                batch = {name: column.blank(min(size, rows - start)) for name, column in columns.items()}
-            else:
-                for row in np.flatnonzero(batch["fault"] != "") if len(self._faults) < MAX_LOGGED else ():
+        views = Recipe.from_dict(self.attrs.recipe).views
+        for shard, start in enumerate(range(0, self.attrs.rows, self.attrs.shard_size)):
+            made = self.rows[start : start + self.attrs.shard_size]
+            path = record_path(self._records, shard)
+            batch = read_record(path) if path.exists() else {}
+            batch |= {name: column.blank(len(made)) for name, column in self.attrs.labels.items() if name not in batch}
+            for name in batch.keys() & set(_MADE_ROW.names or ()):
+                made[name] = batch[name]
+            if "fault" in batch and len(self._faults) < MAX_LOGGED:
+                for row in np.flatnonzero(batch["fault"] != ""):
                     subject, file, detail = (str(batch[name][row]) for name in ("subject", "fault_file", "fault"))
                     self._faults[subject, file, Status(batch["status"][row]).label, detail] += 1
-                    self.bad_media[str(batch["key"][row])] = shard
-            best = np.min([batch[f"{view}/status"] for view in self._recipe.views], axis=0)
-            self.outcomes.update(
-                {Status(code): int(count) for code, count in zip(*np.unique_counts(best), strict=True)}
-            )
+            best = np.min([batch[f"{view}/status"] for view in views], axis=0)
+            self.outcomes.update(best.tolist())
             yield batch

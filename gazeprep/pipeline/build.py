@@ -1,9 +1,6 @@
 """`gazeprep build`: a raw release to a store."""
 
-import hashlib
 import logging
-import os
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,17 +9,18 @@ from gazeprep._util.paths import PathLike
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Source
 from gazeprep.detect.packs import DEFAULT_PACK, load_pack
-from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.errors import GazeprepError
+from gazeprep.pipeline.cache import default_path, relatives
 from gazeprep.pipeline.cluster import check_worker_options, connect
-from gazeprep.pipeline.plan import Plan, check_shard_size, plan_build
-from gazeprep.pipeline.reuse import same_pixels
-from gazeprep.pipeline.survey import Surveyed, survey
+from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.losses import Choice
+from gazeprep.pipeline.plan import check_shard_size
+from gazeprep.pipeline.planner import Planner
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe, parse_eyes
 from gazeprep.store.card import info
 from gazeprep.store.existing import existing_store
-from gazeprep.store.reader import Store, open_store
-from gazeprep.store.verify import find_damage, noted_damage
+from gazeprep.store.reader import Store
 from gazeprep.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -60,6 +58,9 @@ def build(
     shard_size: int | None = None,
     recheck: bool = False,
     overwrite: bool = False,
+    keep_missing: bool = False,
+    drop_missing: bool = False,
+    accept_changes: bool = False,
     strict: bool = False,
     progress: bool = True,
 ) -> Path:
@@ -69,6 +70,7 @@ def build(
     """
     check_worker_options(workers, scheduler)
     check_shard_size(shard_size)
+    choice = Choice(keep_missing, drop_missing)
     recipe = Recipe(
         dataset,
         mode=Recipe.mode if mode is None else mode,
@@ -95,63 +97,27 @@ def build(
     if pack:
         recipe = replace(recipe, detector_model=pack.name, detector_checksum=pack.checksum)
     path = Path(out).expanduser().resolve() if out else default_path(recipe, release.own_data)
-    sources = release.sources()
 
     workspace = Workspace(path)
     with workspace.locked():
         here = existing_store(path, overwrite)
         if here and not overwrite:
             _require_same_recipe(here, recipe)
-        current = here if here and here.attrs["complete"] and not overwrite else None
-        if current is None:
-            _require_sources(release, sources)
-        donors = [(current, find_damage(current) if recheck else noted_damage(current))] if current else []
-        if not out and not overwrite:
-            donors += [(store, noted_damage(store)) for store in _cached_relatives(path, recipe)]
+        if overwrite or not (here and here.attrs.complete):
+            _require_sources(release, release.sources())
+        destination = Destination(workspace, here, overwrite, drop_missing, verify=recheck)
         with connect(workers, scheduler) as cluster:
-            written = workspace.folder if workspace.scratch.exists() else path
+            written = workspace.folder if destination.is_writable else path
             cluster.require([release.root, written, *([pack.detector] if pack else [])])
-            surveyed = survey(cluster, release, sources, recheck or release.always_recheck, progress)
-            _require_agreement(release, surveyed)
-            plan = plan_build(recipe, release.card(), surveyed, current, shard_size)
-            _require_rows(release, plan)
-            Update(workspace, cluster, plan, donors, overwrite, progress, release, pack).run()
+            planner = Planner(cluster, release, destination, choice, accept_changes, recheck, progress)
+            plan = planner.plan(recipe, [] if out or overwrite else relatives(path, recipe))
+            plan.chosen_shard_size = shard_size
+            Update(destination, cluster, plan, release.origin, progress, release, pack).run()
         card = info(path)
     log.log(logging.WARNING if card.bad_input else logging.INFO, "%s", card.summary())
     if strict and card.bad_input:
         raise GazeprepError(f"{path} is complete, but bad input cost it samples, and --strict is set")
     return path
-
-
-def default_path(recipe: Recipe, own_data: Path | None) -> Path:
-    """Named after the recipe. Stores that differ only in subjects or splits share the part before the `+`."""
-    name = recipe.dataset + ("-" + _hashed(own_data.stem, str(own_data)) if own_data else "")
-    general = replace(recipe, subjects=None, splits=None).fingerprint[:8]
-    name += f"-{recipe.mode}-{recipe.detector}-{recipe.size}-{general}"
-    if chosen := ",".join((recipe.splits or ()) + (recipe.subjects or ())):
-        name += "+" + _slug(chosen)
-    return Path(os.environ.get("GAZEPREP_CACHE") or "stores", f"{name}.zarr").expanduser().resolve()
-
-
-def _slug(text: str) -> str:
-    if re.fullmatch(r"[\w,.-]{1,40}", text):
-        return text.replace(",", "+")
-    return _hashed(text, text)
-
-
-def _hashed(hint: str, identity: str) -> str:
-    return re.sub(r"\W", "_", hint[:24]) + "_" + hashlib.sha256(os.fsencode(identity)).hexdigest()[:8]
-
-
-def _cached_relatives(path: Path, recipe: Recipe) -> list[Store]:
-    """Stores in the cache with other subjects of the same recipe."""
-    stores = []
-    for other in sorted(set(path.parent.glob(path.stem.partition("+")[0] + "*.zarr")) - {path}):
-        try:
-            stores.append(open_store(other))
-        except StoreError:
-            continue
-    return [store for store in stores if same_pixels(store.recipe, recipe)]
 
 
 def _for_patches(recipe: Recipe, release: Release, mode: str | None, size: int | None) -> Recipe:
@@ -190,24 +156,3 @@ def _require_sources(release: Release, sources: list[Source]) -> None:
         raise GazeprepError(f"{release.root} has no annotations of {', '.join(absent)} in this selection")
     if not sources:
         raise GazeprepError(f"{release.root} has no annotations in this selection")
-
-
-def _require_agreement(release: Release, surveyed: list[Surveyed]) -> None:
-    failed = [check for source in surveyed for check in source.failed_checks]
-    if contradictions := [str(check) for check in failed if check.confirmed]:
-        raise GazeprepError(
-            f"{len(contradictions)} self-checks of {release.root} contradict the reader, so labels would be wrong:\n  "
-            + "\n  ".join(contradictions[:10])
-            + f"\nNothing was written. `gazeprep check {release.name}` shows all; --subjects leaves some out."
-        )
-    for check in failed[:5]:
-        log.warning("unconfirmed self-check: %s", check)
-
-
-def _require_rows(release: Release, plan: Plan) -> None:
-    if not plan.rows:
-        reasons = sorted({reason for counts in plan.skipped.values() for reason in counts})
-        reasons += ["{file}: {detail}".format(**problem) for problem in plan.problems[:3]]
-        raise GazeprepError(f"{release.root} has no usable sample ({'; '.join(reasons) or 'no annotation rows'})")
-    if kept := sum(len(piece.digests) for piece in plan.pieces if piece.source is None):
-        log.warning("%d rows are kept from the store, though their raw data are gone or unreadable.", kept)

@@ -7,19 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.pipeline.cluster import check_worker_options, connect
-from gazeprep.pipeline.plan import Plan, carry_log, check_shard_size, kept_pieces
+from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.losses import require_same_copy
+from gazeprep.pipeline.plan import NONE, Action, Donor, Plan, check_shard_size, rows_without_raw_data
+from gazeprep.pipeline.reuse import can_give, open_donor, require_known_arrays, take_from
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe
+from gazeprep.revisions import revisions_for
 from gazeprep.store.card import info
 from gazeprep.store.existing import existing_store
+from gazeprep.store.inventory import describe, require_rows_kept
 from gazeprep.store.reader import Store, open_store, select_runs
-from gazeprep.store.verify import noted_damage
 from gazeprep.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
+_OVERWRITE = "choose another place. If it is right, add --overwrite."
 
 
 def convert(
@@ -34,6 +40,7 @@ def convert(
     workers: int | None = None,
     scheduler: str | None = None,
     overwrite: bool = False,
+    drop_missing: bool = False,
     progress: bool = True,
 ) -> Path:
     """Write `out` from `store`, and return its path. With `overwrite`, the two may be the same."""
@@ -42,29 +49,33 @@ def convert(
     workspace = Workspace(Path(out).expanduser().resolve())
     with workspace.locked():
         source = open_store(store)
-        plan = _plan(source, _recipe(source, codec, view), name_list(split), name_list(subjects))
-        plan.chosen_shard_size = shard_size
+        require_known_arrays(source)
         here = existing_store(workspace.store, overwrite)
-        donors = [(source, noted_damage(source) if source.path.is_dir() else [])]
-        if here and not overwrite:
-            if here.attrs["id"] not in (plan.identity(afresh=False), plan.identity(afresh=True)):
-                raise GazeprepError(f"{here.path} is another store. Choose another place, or add --overwrite.")
-            if here.attrs["complete"] and _same_media(here, source):
-                donors.insert(0, (here, noted_damage(here)))
+        destination = Destination(workspace, here, overwrite, drop_missing, verify=False)
+        in_place = destination.current if source.path == workspace.store else None
+        donor = in_place or open_donor(source)
+        plan, source_rows = _plan(donor, _recipe(source, codec, view), name_list(split), name_list(subjects))
+        plan.chosen_shard_size = shard_size
+        if here and not overwrite and here.recipe.differences(plan.recipe):
+            raise GazeprepError(f"{here.path} is another store. Choose another place, or add --overwrite.")
+        if current := destination.current:
+            if not overwrite:
+                before = destination.stamps.origin_of(current.store)
+                require_same_copy(plan, current, before, source.path, False, _OVERWRITE)
+            if not drop_missing:
+                require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.dataset)
+
+        for earlier in destination.donors():
+            if can_give(earlier.store, plan):
+                take_from(plan, earlier)
+        rest = plan.rows["donor"] == NONE
+        plan.rows["donor"][rest], plan.rows["donor_row"][rest] = plan.donor_number(donor), source_rows[rest]
+        plan.rows["action"] = Action.TAKE
         with connect(workers, scheduler) as cluster:
             cluster.require([source.path, workspace.folder])
-            Update(workspace, cluster, plan, donors, overwrite, progress).run()
+            Update(destination, cluster, plan, source.path, progress).run()
     log.info("%s", info(workspace.store).summary())
     return workspace.store
-
-
-def _same_media(copy: Store, source: Store) -> bool:
-    """Digests leave the media out, and the source may have been repaired since the copy was made."""
-    try:
-        rows = np.flatnonzero(np.isin(source["digest"], copy["digest"]))
-        return all(np.array_equal(copy[name], source.read(name, rows)) for name in ("status", "media_size"))
-    except StoreError:
-        return False
 
 
 def _recipe(source: Store, codec: str | None, view: str | None) -> Recipe:
@@ -78,13 +89,25 @@ def _recipe(source: Store, codec: str | None, view: str | None) -> Recipe:
     return recipe.canonical()
 
 
-def _plan(source: Store, recipe: Recipe, splits: tuple[str, ...] | None, subjects: tuple[str, ...] | None) -> Plan:
-    [runs] = select_runs([source], splits, subjects)
+def _plan(
+    source: Donor, recipe: Recipe, splits: tuple[str, ...] | None, subjects: tuple[str, ...] | None
+) -> tuple[Plan, Array]:
+    """The plan of the selected rows, and their indices in the source."""
+    store = source.store
+    [runs] = select_runs([store], splits, subjects)
     if not runs:
-        raise GazeprepError(f"{source.path} has no rows in this selection")
+        raise GazeprepError(f"{store.path} has no rows in this selection")
+    indices = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    rows = source.rows[indices]
+    if not rows["intact"].all():
+        raise StoreError(
+            f"{store.path} is damaged. Run `gazeprep verify` on it, then build or pull it again to repair these rows:"
+            + describe(rows[~rows["intact"] & (rows["key"] != 0)])
+        )
     recipe = replace(recipe, splits=splits or recipe.splits, subjects=subjects or recipe.subjects)
-    plan = Plan(recipe, source.attrs["dataset"], kept_pieces(source, runs), source.attrs["extra"])
+    revisions = {part: store.attrs.revisions.get(part, 1) for part in revisions_for(recipe, 1)}
+    plan = Plan(recipe, revisions, store.attrs.dataset, rows_without_raw_data(rows), store.attrs.extra)
     # Without a cut, the account of subjects that have no rows is kept too.
-    everyone = {*source.log["skipped"], *(problem["subject"] for problem in source.log["problems"])}
-    carry_log(plan, source, {run.subject for run in runs} if splits or subjects else everyone)
-    return plan
+    everyone = {*store.log["skipped"], *(problem["subject"] for problem in store.log["problems"])}
+    plan.carry_log(store, {run.subject for run in runs} if splits or subjects else everyone)
+    return plan, indices

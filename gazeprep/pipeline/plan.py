@@ -1,136 +1,126 @@
-"""Which rows a store gets, in which order and in which shards."""
+"""Which rows a store gets, in which order, and where each comes from."""
 
-import hashlib
-from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import Array, lookup
 from gazeprep.datasets.release import Source
-from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.pipeline.survey import Surveyed
+from gazeprep.errors import StoreError, UsageError
 from gazeprep.recipe import Recipe
-from gazeprep.store.reader import Run, Store
+from gazeprep.store.inventory import IDENTITY
+from gazeprep.store.reader import Store
 
 MAX_SHARD_SIZE = 65_536
+_SMALLEST_SHARD, _LARGEST_SHARD = 4, 256
+_FEWEST_SHARDS = 64  # so that a small plan still fills many cores
+NONE = -1
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Consecutive rows: those of one source, or (with none) rows that only an existing store has."""
+class Action(IntEnum):
+    """How a row is made."""
 
-    prefix: tuple[str, ...]
-    source: Source | None
-    digests: Array
-    video_frames: int = 0
-    media_sizes: Array | None = None
+    DECODE = 0
+    TAKE = 1  # whole, from a donor
+    RELABEL = 2  # pixels from a donor, annotations from the raw data
+
+
+PLANNED_ROW = np.dtype(
+    [
+        *IDENTITY,
+        ("stamp", np.uint64),  # this and the next as in `datasets.frames.CONTENT`
+        ("modified", np.float64),
+        ("source", np.int32),  # an index into the plan's sources; NONE for a row without raw data
+        ("source_row", np.int32),
+        ("donor", np.int16),  # an index into the plan's donors; NONE if no store has this row
+        ("donor_row", np.int64),
+        ("action", np.uint8),
+    ]
+)
+
+
+@dataclass
+class Donor:
+    """An existing store, whose rows a plan may take over."""
+
+    store: Store
+    rows: Array  # its inventory
+    is_damaged: bool
 
 
 @dataclass
 class Plan:
+    """All that the driver knows of the store to be written. It never holds annotations."""
+
     recipe: Recipe
-    card: dict[str, Any]
-    pieces: list[Piece]
-    extra: dict[str, str]
-    skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # per subject
+    revisions: dict[str, int]
+    card: dict[str, Any]  # the dataset's title, licence and so on
+    rows: Array  # of PLANNED_ROW, sorted by key
+    extra: dict[str, str]  # the data types of a lab's own columns
+    sources: list[Source] = field(default_factory=list)
+    donors: list[Donor] = field(default_factory=list)
+    skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # per subject and reason
     problems: list[dict[str, Any]] = field(default_factory=list)
+    video_frames: int = 0  # how many lie between the first and the last row of each video
     chosen_shard_size: int | None = None
-
-    @cached_property
-    def digests(self) -> Array:
-        return np.concatenate([np.empty(0, np.uint64), *(piece.digests for piece in self.pieces)])
-
-    @cached_property
-    def bounds(self) -> Array:
-        """The first row of each piece, and the number of rows."""
-        return np.cumsum([0, *(len(piece.digests) for piece in self.pieces)])
-
-    @property
-    def rows(self) -> int:
-        return len(self.digests)
 
     @property
     def shard_size(self) -> int:
-        """A power of two that gives at least 64 shards, so that a small plan still fills many cores."""
-        return self.chosen_shard_size or min(max(2 ** (self.rows // 64).bit_length() // 2, 4), 256)
+        """Rows per shard. It follows from the number of rows, never from the number of cores."""
+        size = _SMALLEST_SHARD
+        while size < _LARGEST_SHARD and len(self.rows) >= 2 * size * _FEWEST_SHARDS:
+            size *= 2
+        return self.chosen_shard_size or size
 
-    def per_shard(self, marked: Array) -> Array:
-        """For each shard, whether any of its rows is marked."""
-        return np.logical_or.reduceat(marked, np.arange(0, self.rows, self.shard_size))
+    def donor_number(self, donor: Donor) -> int:
+        """The donor's index, which it gets on first use."""
+        if not any(donor is other for other in self.donors):
+            self.donors.append(donor)
+        return next(number for number, other in enumerate(self.donors) if other is donor)
 
-    def identity(self, afresh: bool) -> str:
-        """Equal for builds whose finished shards are interchangeable."""
-        settings = f"{self.recipe.fingerprint} {self.shard_size} {afresh}".encode()
-        return hashlib.sha256(settings + self.digests.tobytes()).hexdigest()[:16]
+    def keep(self, donor: Donor, rows: Array) -> None:
+        """Add these rows of a donor as they are, in place of any planned rows with their keys."""
+        kept = rows_without_raw_data(donor.rows[rows])
+        kept["donor"], kept["donor_row"], kept["action"] = self.donor_number(donor), rows, Action.TAKE
+        merged = np.concatenate([self.rows[lookup(self.rows["key"], kept["key"]) < 0], kept])
+        rank = {stream: number for number, stream in enumerate(sorted(set(merged["stream"].tolist())))}
+        order = np.lexsort((merged["frame"], np.array([rank[stream] for stream in merged["stream"].tolist()])))
+        self.rows = merged[order]
 
-
-def check_shard_size(shard_size: int | None) -> None:
-    if shard_size is not None and not 1 <= shard_size <= MAX_SHARD_SIZE:
-        raise UsageError(f"shard size is {shard_size}; it must lie between 1 and {MAX_SHARD_SIZE}")
-
-
-def plan_build(
-    recipe: Recipe, card: dict[str, Any], surveyed: list[Surveyed], current: Store | None, shard_size: int | None
-) -> Plan:
-    """The surveyed rows, and those of the `current` store whose raw data are no longer there."""
-    pieces = [Piece(s.source.prefix, s.source, s.digests, s.video_frames, s.media_sizes) for s in surveyed if s.runs]
-    extra = {name: kind for s in surveyed for name, kind in s.extra.items()}
-    plan = Plan(recipe, card, pieces, extra, chosen_shard_size=shard_size)
-    skipped: dict[str, Counter[str]] = defaultdict(Counter)
-    for s in surveyed:
-        subject = "".join(s.source.prefix[:1])
-        skipped[subject] += s.skipped
-        plan.problems += [asdict(problem) | {"subject": subject} for problem in s.problems]
-    plan.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}
-    if current:
-        _keep_absent(plan, surveyed, current)
-    return plan
-
-
-def _keep_absent(plan: Plan, surveyed: list[Surveyed], current: Store) -> None:
-    """Labs delete raw subjects to make room for the next, so absence alone removes no row."""
-    readable = {s.source.prefix for s in surveyed if s.source.has_pictures and (s.runs or not s.problems)}
-    planned = {key: rows for s in surveyed for key, rows in s.runs.items()}
-    try:
-        runs = current.runs()
-        kept, lost = [], 0
-        for run in runs:
-            key = (run.subject, run.recording, run.camera_id)
-            if any(key[:length] in readable for length in range(4)):
-                lost += max(run.stop - run.start - planned.get(key, 0), 0)
-            else:
-                kept.append(run)
-        plan.pieces = sorted(plan.pieces + kept_pieces(current, kept), key=lambda piece: piece.prefix)
-    except GazeprepError as error:
-        if sum(planned.values()) < len(current):
-            raise GazeprepError(f"{error} Its raw data are not all there, so --overwrite would lose rows.") from None
-        return
-    if lost > len(current) / 2:
-        raise GazeprepError(
-            f"{current.path} would lose {lost} of its {len(current)} rows, which these annotations no longer have. "
-            "Choose another --out, or add --overwrite."
-        )
-    carry_log(plan, current, {run.subject for run in kept} - {key[0] for key in planned})
-
-
-def kept_pieces(store: Store, runs: list[Run]) -> list[Piece]:
-    digests = store.read("digest") if runs else np.empty(0)
-    return [Piece((run.subject, run.recording, run.camera_id), None, digests[run.start : run.stop]) for run in runs]
-
-
-def carry_log(plan: Plan, store: Store, subjects: set[str]) -> None:
-    """Take over the store's account of these subjects."""
-    if subjects:
+    def carry_log(self, store: Store, subjects: Iterable[str]) -> None:
+        """Take over a store's account of what these subjects lost."""
+        subjects = set(subjects)
         try:
             log = store.log
         except StoreError:  # no row depends on it, and nothing could restore it
             return
-        plan.skipped = {subject: counts for subject, counts in plan.skipped.items() if subject not in subjects}
-        plan.skipped |= {subject: counts for subject, counts in log["skipped"].items() if subject in subjects}
-        known = {(problem["file"], problem["line"]) for problem in plan.problems}
-        plan.problems += [
-            p for p in log["problems"] if p["subject"] in subjects and (p["file"], p["line"]) not in known
-        ]
+        self.skipped = {subject: counts for subject, counts in self.skipped.items() if subject not in subjects}
+        self.skipped |= {subject: counts for subject, counts in log["skipped"].items() if subject in subjects}
+        known = {(problem["file"], problem["line"]) for problem in self.problems}
+        for problem in log["problems"]:
+            if problem["subject"] in subjects and (problem["file"], problem["line"]) not in known:
+                self.problems.append(problem)
+
+
+def new_rows(count: int) -> Array:
+    """Planned rows that come from nowhere yet."""
+    rows = np.zeros(count, PLANNED_ROW)
+    rows["source"] = rows["donor"] = NONE
+    return rows
+
+
+def rows_without_raw_data(stored: Array) -> Array:
+    """Rows of a store's inventory as planned rows."""
+    rows = new_rows(len(stored))
+    for name, _ in IDENTITY:
+        rows[name] = stored[name]
+    return rows
+
+
+def check_shard_size(shard_size: int | None) -> None:
+    """Raise UsageError for a shard size that cannot work."""
+    if shard_size is not None and not 1 <= shard_size <= MAX_SHARD_SIZE:
+        raise UsageError(f"shard size is {shard_size}; it must lie between 1 and {MAX_SHARD_SIZE}")

@@ -1,100 +1,96 @@
-"""Which of a plan's rows existing stores can give."""
+"""Which of a plan's rows an existing store can give: those that it made from the same content, in the same way."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
 
-from gazeprep._util.arrays import Array
-from gazeprep.errors import GazeprepError, StoreError
-from gazeprep.pipeline.plan import Plan
+from gazeprep._util.arrays import Array, lookup
+from gazeprep.errors import StoreError
+from gazeprep.pipeline.plan import NONE, Action, Donor, Plan
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
+from gazeprep.store.inventory import inventory
 from gazeprep.store.reader import Store
-from gazeprep.store.verify import Damage
+from gazeprep.store.schema import label_columns
+from gazeprep.store.verify import find_bad_geometry, find_damage, noted_damage
 
-FRESH = -1
 
-
-@dataclass(frozen=True)
-class Reuse:
-    """Per row of a plan: which store it is taken from, or FRESH, and its row there."""
-
-    stores: tuple[Path, ...]
-    store: Array
-    row: Array
-    retried: Array  # the status of the bad media that made it FRESH; NOT_WRITTEN if a store has it damaged; else 0
-
-    def __getitem__(self, rows: slice) -> "Reuse":
-        return Reuse(self.stores, self.store[rows], self.row[rows], self.retried[rows])
-
-    @property
-    def fresh(self) -> Array:
-        return np.asarray(self.store == FRESH)
-
-    def is_shard_of(self, donor: Store, shard_size: int, codec: str) -> bool:
-        """Whether these rows are one whole shard of the store that gives the first, in the wanted form."""
-        start = int(self.row[0]) // shard_size * shard_size
-        return (
-            (donor.shard_size, donor.recipe.codec) == (shard_size, codec)
-            and bool((self.store == self.store[0]).all())
-            and np.array_equal(self.row, np.arange(start, min(start + shard_size, len(donor))))
-        )
+def open_donor(store: Store, verify: bool = False) -> Donor:
+    """A store with its inventory. It is checked for damage if `verify`; else what is known or plain to see counts."""
+    damaged = find_damage(store) if verify else noted_damage(store)
+    if verify or store.attrs.format_version == 1:  # which could call a row without geometry good
+        damaged += find_bad_geometry(store)
+    return Donor(store, inventory(store, damaged), bool(damaged))
 
 
 def same_pixels(a: Recipe, b: Recipe) -> bool:
-    """Whether a row with a given digest is the same under both recipes."""
+    """Whether the same input gives the same row under both recipes."""
     return not replace(a, subjects=None, splits=None).differences(replace(b, subjects=None, splits=None))
 
 
-def find_reuse(plan: Plan, donors: list[tuple[Store, list[Damage]]]) -> Reuse:
-    """Match rows by digest, which covers the key. Earlier donors come first."""
-    reuse = Reuse(
-        tuple(store.path for store, _ in donors),
-        np.full(plan.rows, FRESH, np.int16),
-        np.full(plan.rows, -1),
-        np.zeros(plan.rows, np.uint8),
+def can_give(store: Store, plan: Plan) -> bool:
+    """Whether the store's rows were made as the plan makes them: by the same recipe, and the same code."""
+    same_code = all(store.attrs.revisions.get(part, 1) == number for part, number in plan.revisions.items())
+    same_types = all(plan.extra.get(name, kind) == kind for name, kind in store.attrs.extra.items())
+    return same_pixels(store.recipe, plan.recipe) and same_code and same_types
+
+
+def require_known_arrays(store: Store) -> None:
+    """Refuse to write from a store with arrays that would be left behind."""
+    if unknown := store.columns.keys() - label_columns(store.recipe, store.attrs.extra).keys():
+        raise StoreError(f"{store.path} has the array {min(unknown)} of a later release: upgrade gazeprep")
+
+
+def candidates(plan: Plan, donor: Donor) -> Array:
+    """Which planned rows the donor may have, under their own key or another, and so must be known by content."""
+    rows, theirs = plan.rows, donor.rows
+    renamed = theirs[lookup(theirs["key"], rows["key"]) < 0]
+    maybe_renamed = np.isin(rows["media_size"], renamed["media_size"])
+    maybe_renamed &= np.isin(rows["label_digest"], renamed["label_digest"])
+    return (rows["donor"] == NONE) & (np.isin(rows["key"], theirs["key"]) | maybe_renamed)
+
+
+def same_media(rows: Array, theirs: Array, store: Store) -> Array:
+    """For pairs of a planned row and a row of `store`, whether both come from the same picture or video."""
+    same = (rows["media_digest"] == theirs["media_digest"]) & (rows["media_digest"] != 0)
+    # Format 1 knows only sizes. They tell nothing of a fixed-length file that is newer than the store.
+    sized = (theirs["media_digest"] == 0) & (rows["source"] != NONE) & (rows["media_size"] == theirs["media_size"])
+    return np.asarray(same | (sized & (rows["modified"] <= store.written)))
+
+
+def take_from(plan: Plan, donor: Donor) -> None:
+    """Assign to the donor each planned row that it has, and that has no donor yet."""
+    rows, theirs = plan.rows, donor.rows
+    found = lookup(rows["digest"], theirs["digest"])
+    _assign(plan, donor, found)
+    if not (plan.recipe.box_noise or plan.recipe.occlusion):  # these are seeded by the key
+        found = lookup(rows["label_digest"] ^ rows["media_digest"], theirs["label_digest"] ^ theirs["media_digest"])
+        _assign(plan, donor, np.where((rows["source"] != NONE) & (rows["media_size"] >= 0), found, -1))
+
+
+def _assign(plan: Plan, donor: Donor, found: Array) -> None:
+    """`found` has for each planned row the donor's row with the same annotations, or -1."""
+    indices = np.flatnonzero((found >= 0) & (plan.rows["donor"] == NONE))
+    rows, theirs = plan.rows[indices], donor.rows[found[indices]]
+    has_raw = rows["source"] != NONE
+    same_labels = (rows["digest"] == theirs["digest"]) & (rows["label_digest"] == theirs["label_digest"])
+    usable = theirs["intact"] & (theirs["status"] != Status.NOT_WRITTEN) & same_media(rows, theirs, donor.store)
+    usable &= has_raw | (same_labels & (rows["status"] == theirs["status"]))
+
+    has_all_arrays = donor.store.columns.keys() >= label_columns(plan.recipe, plan.extra).keys()
+    action = np.where(has_raw & ~(same_labels & has_all_arrays), Action.RELABEL, Action.TAKE)
+    action[has_raw & np.isin(theirs["status"], BAD_MEDIA)] = Action.DECODE  # which tells the log what is wrong
+    taken = indices[usable]
+    plan.rows["donor"][taken] = plan.donor_number(donor)
+    plan.rows["donor_row"][taken] = found[taken]
+    plan.rows["action"][taken] = action[usable]
+
+
+def is_whole_shard(rows: Array, donor: Store, shard_size: int, codec: str) -> bool:
+    """Whether a shard's planned rows are exactly one shard of `donor`, the donor of the first, in the wanted form."""
+    start = int(rows["donor_row"][0]) // shard_size * shard_size
+    return (
+        (donor.shard_size, donor.recipe.codec) == (shard_size, codec)
+        and bool(((rows["donor"] == rows["donor"][0]) & (rows["action"] != Action.DECODE)).all())
+        and np.array_equal(rows["donor_row"], np.arange(start, min(start + shard_size, len(donor))))
     )
-    lengths = np.diff(plan.bounds)
-    has_raw = np.repeat([piece.source is not None for piece in plan.pieces], lengths)
-    sizes = np.full(plan.rows, -1)
-    for piece, start in zip(plan.pieces, plan.bounds, strict=False):
-        if piece.media_sizes is not None:
-            sizes[start : start + len(piece.media_sizes)] = piece.media_sizes
-
-    for number, (store, damaged) in enumerate(donors):
-        if store.attrs["extra"] != plan.extra:
-            continue
-        digests, status, old_sizes = _inventory(store, damaged)
-        order = np.argsort(digests)
-        row = order[np.minimum(np.searchsorted(digests[order], plan.digests), len(order) - 1)]
-        match = reuse.fresh & (digests[row] == plan.digests)
-        reuse.retried[match & (status[row] == Status.NOT_WRITTEN)] = Status.NOT_WRITTEN
-        match &= status[row] != Status.NOT_WRITTEN
-        match &= (sizes < 0) | (sizes == old_sizes[row])
-        retry = match & has_raw & np.isin(status[row], BAD_MEDIA)
-        reuse.retried[retry] = status[row[retry]]
-        reuse.row[match] = row[match]
-        reuse.store[match & ~retry] = number
-    if (hopeless := reuse.fresh & ~has_raw).any():
-        piece = plan.pieces[np.searchsorted(plan.bounds, hopeless.argmax(), "right") - 1]
-        raise GazeprepError(
-            f"the store's rows of {'/'.join(piece.prefix)} are damaged, and their raw data are not there to make them "
-            "again. Restore those, or pull the store again from a good copy."
-        )
-    return reuse
-
-
-def _inventory(store: Store, damaged: list[Damage]) -> tuple[Array, Array, Array]:
-    """Digests, statuses and media sizes, with damaged rows as if never written."""
-    digests, status, sizes = (store.columns[name].blank(len(store)) for name in ("digest", "status", "media_size"))
-    for start in range(0, len(store), store.label_chunk):
-        rows = slice(start, start + store.label_chunk)
-        try:
-            digests[rows], sizes[rows] = store.read("digest", rows), store.read("media_size", rows)
-            status[rows] = store.read("status", rows)
-        except StoreError:
-            continue
-    for damage in damaged:
-        status[damage.start : damage.stop] = Status.NOT_WRITTEN
-    return digests, status, sizes

@@ -1,22 +1,26 @@
-"""Reading a release's annotations on the workers. The driver learns only which rows there are, and their digests."""
+"""Reading a release on the workers. The driver learns only which rows there are, and their digests."""
 
 import copy
-import hashlib
 import math
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 from tqdm import tqdm
 
-from gazeprep._util.arrays import Array, run_starts
+from gazeprep._util.arrays import Array
+from gazeprep.datasets.frames import CONTENT, FrameReader
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.cluster import Workers
+from gazeprep.pipeline.digests import row_digests
+from gazeprep.pipeline.plan import Plan, new_rows
+from gazeprep.recipe import Recipe
+from gazeprep.revisions import revisions_for
+from gazeprep.store.inventory import set_keys
 
 _SOURCES_PER_TASK = 128
-RunKey = tuple[str, str, str]  # subject, recording, camera_id
 
 
 @dataclass
@@ -24,58 +28,90 @@ class Surveyed:
     """What one source holds."""
 
     source: Source
-    digests: Array
-    runs: dict[RunKey, int]  # rows of each
-    video_frames: int  # how many lie between the first and the last row of each video
+    rows: Array  # planned rows
     skipped: Counter[str]
     problems: list[Problem] = field(default_factory=list)
     failed_checks: list[Check] = field(default_factory=list)
     extra: dict[str, str] = field(default_factory=dict)  # a lab's own columns and their data types
-    media_sizes: Array | None = None
+    video_frames: int = 0
 
 
-def survey(workers: Workers, release: Release, sources: list[Source], recheck: bool, progress: bool) -> list[Surveyed]:
+@dataclass
+class Survey:
+    """What a release holds."""
+
+    plan: Plan  # to decode every row
+    readable: set[tuple[str, ...]]  # the prefixes of the sources that have their annotations and pictures
+    failed_checks: list[Check]
+
+
+def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool, progress: bool) -> Survey:
+    """Read all of a release's selected annotations; `with_stamps`, also ask the file system about each media file."""
+    sources = release.sources()
     size = min(math.ceil(len(sources) / (8 * workers.count)), _SOURCES_PER_TASK) or 1
     batches = [sources[start : start + size] for start in range(0, len(sources), size)]
     results = {}
     with tqdm(desc="planning", total=len(sources), unit="file", leave=False, delay=2, disable=not progress) as bar:
-        for index, surveyed in workers.map(survey_sources, (release, recheck), batches):
+        for index, surveyed in workers.map(survey_sources, (release, with_stamps), batches):
             results[index] = surveyed
             bar.update(len(surveyed))
-    return [surveyed for index in sorted(results) for surveyed in results[index]]
+    return _combine(release, recipe, [surveyed for index in sorted(results) for surveyed in results[index]])
+
+
+def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Survey:
+    rows = new_rows(sum(len(one.rows) for one in surveyed))
+    plan = Plan(recipe, revisions_for(recipe, release.revision), release.card(), rows, {})
+    result = Survey(plan, set(), [])
+    skipped: dict[str, Counter[str]] = defaultdict(Counter)
+    start = 0
+    for number, one in enumerate(surveyed):
+        one.rows["source"] = number
+        rows[start : start + len(one.rows)] = one.rows
+        start += len(one.rows)
+        subject = "".join(one.source.prefix[:1])
+        skipped[subject] += one.skipped
+        plan.sources.append(one.source)
+        plan.extra |= one.extra
+        plan.problems += [asdict(problem) | {"subject": subject} for problem in one.problems]
+        plan.video_frames += one.video_frames
+        result.failed_checks += one.failed_checks
+        if one.source.has_pictures and (len(one.rows) or not one.problems):
+            result.readable.add(one.source.prefix)
+    plan.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}
+    return result
 
 
 def survey_sources(shared: tuple[Release, bool], sources: list[Source]) -> list[Surveyed]:
+    """A worker's share of `survey`."""
     return [_survey_source(*shared, source) for source in sources]
 
 
-def _survey_source(release: Release, recheck: bool, source: Source) -> Surveyed:
+def _survey_source(release: Release, with_stamps: bool, source: Source) -> Surveyed:
     table = read_source(release, source)
     if not source.has_pictures:
-        return Surveyed(source, np.empty(0, np.uint64), {}, 0, table.skipped + Counter(no_pictures=len(table)))
-    keys = [table[name] for name in ("subject", "recording", "camera_id")]
-    starts = run_starts(*keys)
-    lengths = np.diff(starts, append=len(table)).tolist()
+        return Surveyed(source, new_rows(0), table.skipped + Counter(no_pictures=len(table)))
+    rows = new_rows(len(table))
+    set_keys(rows, table.columns)
+    rows["digest"], rows["label_digest"] = row_digests(table)
+    rows["source_row"] = np.arange(len(table))
+    if with_stamps:
+        rows[list(CONTENT.names or ())] = FrameReader(table, release.root).stat_all()
+        if (rows["media_size"] < 0).any():
+            require_present(release, source)
     steps = np.diff(table["position"])
-    surveyed = Surveyed(
+    return Surveyed(
         source,
-        row_digests(table),
-        dict(zip(zip(*(column[starts] for column in keys), strict=True), lengths, strict=True)),
-        0 if release.patch_size else int(steps[steps > 0].sum()),
+        rows,
         table.skipped,
         table.problems,
         [check for check in table.checks if not check.passed],
         {name: _data_type(values) for name, values in table.columns.items() if name.startswith(EXTRA)},
+        0 if release.patch_size else int(steps[steps > 0].sum()),
     )
-    if recheck:
-        from gazeprep.datasets.frames import media_size
-
-        sizes = {media: media_size(release.root / media) for media in set(table["media"])}
-        surveyed.media_sizes = np.array([sizes[media] for media in table["media"]], np.int64)
-    return surveyed
 
 
 def read_source(release: Release, source: Source) -> Table:
+    """A source's table. Problems are believed only if its disk is still there."""
     try:
         table = release.read(source)
     except FileNotFoundError:
@@ -98,25 +134,6 @@ def require_present(release: Release, source: Source) -> None:
         raise GazeprepError(
             f"{release.root / source.file} or its pictures vanished during the build: is the disk gone?"
         )
-
-
-def row_digests(table: Table) -> Array:
-    """64 bits per row of its key, annotations and calibration. Where the media lie is no part of it."""
-    if not len(table):
-        return np.empty(0, np.uint64)
-    numeric = [values.reshape(len(table), -1) for values in table.columns.values() if values.dtype.kind in "biuf"]
-    # Single precision, one NaN and one zero: machines differ in the last bits of what readers compute.
-    numbers = np.concatenate(numeric, axis=1, dtype=np.float32, casting="unsafe")
-    numbers += 0
-    numbers[np.isnan(numbers)] = np.nan
-    names = [name for name, values in table.columns.items() if values.dtype.kind in "OU" and name != "media"]
-    exact = ["frame", *(name for name in table.columns if name.startswith(EXTRA))]
-    texts = zip(*(table[name].tolist() for name in names + exact), strict=True)
-    digests = b"".join(
-        hashlib.sha256(ascii(text).encode() + row.tobytes()).digest()[:8]
-        for text, row in zip(texts, numbers, strict=True)
-    )
-    return np.frombuffer(digests, "<u8")
 
 
 def _data_type(values: Array) -> str:

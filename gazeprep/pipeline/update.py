@@ -1,210 +1,212 @@
-"""The one way a store gets written: resume or start an unfinished store, take over what exists, then swap."""
+"""The one way a store gets written: take over what exists, make the rest, then swap."""
 
 import errno
 import logging
 import math
+import shutil
 import sys
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from gazeprep import __version__
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import lookup
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.assembly import Assembly
 from gazeprep.pipeline.cluster import Workers
-from gazeprep.pipeline.guards import good_rows_among, require_space, require_subjects_of
-from gazeprep.pipeline.plan import Plan
-from gazeprep.pipeline.records import record_path
-from gazeprep.pipeline.reuse import Reuse, find_reuse, same_pixels
-from gazeprep.pipeline.tasks import Job, divide
-from gazeprep.pipeline.worker import detector_device, still_bad, write_shards
+from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.losses import require_no_spoilt_rows
+from gazeprep.pipeline.plan import NONE, Action, Plan
+from gazeprep.pipeline.reuse import is_whole_shard
+from gazeprep.pipeline.tasks import divide
+from gazeprep.pipeline.worker import Job, detector_device, write_shards
 from gazeprep.status import BAD_MEDIA, Status
-from gazeprep.store.existing import existing_store
-from gazeprep.store.reader import Store
-from gazeprep.store.schema import CONVENTIONS, FORMAT_VERSION, chunk_file
-from gazeprep.store.verify import Damage, noted_damage
-from gazeprep.store.workspace import Workspace
+from gazeprep.store.attributes import Attributes
+from gazeprep.store.schema import CONVENTIONS, FORMAT_VERSION, label_columns
 from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store
 
 log = logging.getLogger(__name__)
 _LIBRARIES = ("numpy", "opencv-python", "simplejpeg", "av", "numcodecs", "dask", "insightface", "onnxruntime")
 _MEDIA_REASONS = {status.label for status in BAD_MEDIA}
+_BYTES_PER_VALUE = {"lz4": 0.98, "zstd": 0.85, "jpeg": 0.2}  # a little above what photographs take
+_LABEL_BYTES = 5000  # a row's record and its share of the label arrays
 
 
-@dataclass
 class Update:
-    """Needs the workspace locked."""
+    """Carries out a plan, every row of which has raw data or a donor.
 
-    workspace: Workspace
-    workers: Workers
-    plan: Plan
-    donors: list[tuple[Store, list[Damage]]]  # complete stores to take rows from
-    afresh: bool  # trust nothing that is at the destination
-    progress: bool
-    release: Release | None = None
-    pack: Pack | None = None
+    Args:
+        destination: Where the store goes, locked.
+        workers: The cluster.
+        plan: The rows.
+        origin: The raw data or the store that they come from.
+        progress: Whether to show a bar.
+        release: The raw data, if any row is to be decoded or relabelled.
+        pack: The detector's models, if the recipe has one.
+    """
+
+    def __init__(
+        self,
+        destination: Destination,
+        workers: Workers,
+        plan: Plan,
+        origin: Path,
+        progress: bool,
+        release: Release | None = None,
+        pack: Pack | None = None,
+    ):
+        self._destination, self._workers, self._plan = destination, workers, plan
+        self._origin, self._progress, self._release, self._pack = origin, progress, release, pack
 
     def run(self) -> None:
-        space, plan = self.workspace, self.plan
-        self._identity = plan.identity(self.afresh)
-        here = existing_store(space.store, self.afresh)
-        occupied = space.store.exists() and any(space.store.iterdir())
-        self._target = space.sibling if occupied and (here is None or here.attrs["complete"]) else space.store
-        self._job = Job(
-            plan.recipe,
-            plan.extra,
-            self.release,
-            self.pack,
-            plan.shard_size,
-            self._target,
-            space.records(self._identity),
-            space.scratch,
-        )
-        if here and self._is_up_to_date(here):
-            log.info("The store is up to date.")
-            if not space.sibling.exists():
-                space.clear()
-            return
+        """Write the store unless it is up to date, and say what changed."""
+        destination = self._destination
+        changes = self._changes()
         try:
-            self._write(here)
+            if destination.current and self._is_up_to_date():
+                log.info("The store is up to date.")
+                destination.confirm(self._plan, self._origin)
+            else:
+                self._write()
         except OSError as error:
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "a disk failed"
             raise GazeprepError(
-                f"{cause} while writing {space.store} ({error}). Finished shards are kept: run the command again."
+                f"{cause} while writing {destination.path} ({error}). Finished shards are kept: run the command again."
             ) from None
+        log.info("Rows: %d added, %d replaced, %d removed.", *changes)
 
-    def _is_up_to_date(self, here: Store) -> bool:
-        plan = self.plan
-        if self.afresh or not self.donors or self.donors[0][0].path != here.path or self.donors[0][1]:
-            return False
-        if here.recipe.differences(plan.recipe) or len(here) != plan.rows:
-            return False
-        reuse = find_reuse(plan, self.donors[:1])
-        if (
-            plan.chosen_shard_size not in (None, here.shard_size)
-            or not np.array_equal(reuse.row, np.arange(plan.rows))
-            or _annotation_problems(here.log["problems"]) != _annotation_problems(plan.problems)
-        ):
-            return False
-        tasks = divide(plan, reuse, plan.per_shard(reuse.fresh), self.workers.count)
-        return all(unchanged for _, unchanged in self.workers.map(still_bad, self._job, tasks))
+    def _changes(self) -> tuple[int, int, int]:
+        """How many rows are added, replaced and removed."""
+        rows, current = self._plan.rows, self._destination.current
+        if current is None:
+            return len(rows), 0, 0
+        found = lookup(rows["key"], current.rows["key"])
+        if current.store.recipe.dataset != self._plan.recipe.dataset:
+            found[:] = -1
+        unchanged = (rows["donor"] == self._plan.donor_number(current)) & (rows["donor_row"] == found)
+        unchanged &= rows["digest"] == current.rows["digest"][found]
+        hidden = np.count_nonzero(current.rows["key"] == 0)  # by damage; new rows are taken to be these
+        staying = min(int(np.count_nonzero(found >= 0) + hidden), len(rows))
+        return len(rows) - staying, staying - int(unchanged.sum()), len(current.rows) - staying
 
-    def _write(self, here: Store | None) -> None:
-        space, plan, target, records = self.workspace, self.plan, self._target, self._job.records
-        resuming = self._resume_or_set_aside()
-        leftovers = [] if self.afresh else [Store(path) for path in space.leftovers()]
-        donors = list(self.donors)
-        for leftover in filter(self._can_give, leftovers):
-            require_subjects_of(leftover, plan)
-            donors.append((leftover, noted_damage(leftover)))
-        reuse = find_reuse(plan, donors)
-        pending = np.array(
-            [not (resuming and self._is_finished(n)) for n in range(math.ceil(plan.rows / plan.shard_size))]
+    def _is_up_to_date(self) -> bool:
+        plan, current = self._plan, self._destination.current
+        if current is None or current.is_damaged or self._destination.afresh:
+            return False
+        store, rows = current.store, plan.rows
+        if store.recipe.differences(plan.recipe) or plan.chosen_shard_size not in (None, store.shard_size):
+            return False
+        if (rows["donor"] != plan.donor_number(current)).any() or not np.array_equal(rows["key"], current.rows["key"]):
+            return False
+        if not np.array_equal(rows["digest"], current.rows["digest"]):
+            return False
+        if not self._destination.is_writable:  # its rows are right, though it may lack newer arrays
+            return True
+        same_libraries = store.attrs.versions == _versions()  # others may decode what these could not
+        return (
+            np.array_equal(rows["donor_row"], np.arange(len(rows)))
+            and all(np.array_equal(rows[name], current.rows[name]) for name in ("label_digest", "media_digest"))
+            and store.columns == label_columns(plan.recipe, plan.extra)
+            and (same_libraries or not (rows["action"] == Action.DECODE).any())
+            and store.log["skipped"] == plan.skipped
+            and _annotation_problems(store.log["problems"]) == _annotation_problems(plan.problems)
         )
-        # A finished shard may be a link to one that has been found damaged since.
-        pending |= plan.per_shard(reuse.retried == Status.NOT_WRITTEN)
-        require_space(space, plan, reuse, pending, [store for store, _ in donors])
-        attrs = self._attributes()
-        if not resuming:
-            space.discard(records)
-            create_store(target, attrs, space.scratch)
-        records.mkdir(exist_ok=True)
-        self._run_tasks(reuse, pending)
+
+    def _write(self) -> None:
+        destination, plan = self._destination, self._plan
+        workspace, attrs = destination.workspace, self._attributes()
+        if not destination.is_writable:
+            raise GazeprepError(f"{destination.path} needs an update, but its folder is read-only")
+        self._require_space()
+        target, records = destination.target(), workspace.records(attrs.id)
+        create_store(target, attrs, workspace.scratch)
+        records.mkdir()
+        donors = [donor.store.path for donor in plan.donors]
+        places = (target, records, workspace.scratch)
+        self._run_tasks(Job(plan.recipe, attrs.labels, self._release, self._pack, donors, plan.shard_size, *places))
 
         assembly = Assembly(target, attrs, records)
         if assembly.outcomes[Status.NOT_WRITTEN]:
             raise GazeprepError(f"records vanished from {records} during the build: run the command again")
-        if here and target != space.store and not self.afresh:
-            self._require_good_rows_kept(here, assembly.bad_media)
         if not assembly.outcomes[Status.OK]:
-            space.discard(target)
-            space.discard(records)
+            workspace.discard(target)
+            workspace.discard(records)
             raise GazeprepError(_nothing_usable(assembly, plan))
-        account = {"skipped": plan.skipped, "problems": plan.problems + assembly.problems}
-        finish_store(target, assembly.attrs | {"complete": True}, account, space.scratch)
-        if target != space.store:
-            space.swap(target)
-        space.clear()
+        if destination.current and not destination.drops_missing:
+            require_no_spoilt_rows(plan, assembly.rows["status"], destination.current)
+        attrs = assembly.completed()
+        destination.stamps.add(plan.rows)
+        destination.stamps.add(assembly.rows)
+        destination.save_stamps()
+        account = {"skipped": dict(sorted(plan.skipped.items())), "problems": plan.problems + assembly.problems}
+        finish_store(target, attrs, account, workspace.scratch)
+        if target != destination.path:
+            workspace.swap(target)
+        destination.save_stamps(attrs, self._origin)
+        workspace.clear()
 
-    def _resume_or_set_aside(self) -> bool:
-        """Whether the target is an interrupted run of this very plan. One of another plan is kept for its rows."""
-        space, target = self.workspace, self._target
-        if not (target / "zarr.json").exists():
-            return False
-        unfinished = Store(target)
-        if unfinished.attrs["id"] == self._identity:
-            return True
-        records = space.records(unfinished.attrs["id"])
-        if self.afresh or not self._can_give(unfinished):
-            space.discard(target)
-        else:
-            attrs = Assembly(target, unfinished.attrs, records).attrs
-            finish_store(target, attrs | {"complete": False}, {"skipped": {}, "problems": []}, space.scratch)
-            space.set_aside(target)
-        space.discard(records)
-        return False
-
-    def _can_give(self, store: Store) -> bool:
-        return same_pixels(store.recipe, self.plan.recipe)
-
-    def _is_finished(self, shard: int) -> bool:
-        shards = (self._target / chunk_file(name, shard, 4) for name in self.plan.recipe.images)
-        return all(path.exists() for path in (record_path(self._job.records, shard), *shards))
-
-    def _require_good_rows_kept(self, here: Store, bad_media: dict[str, int]) -> None:
-        """Rows that have to be made again must not trade their pixels for a missing file."""
-        if lost := good_rows_among(here, set(bad_media)):
-            for shard in {bad_media[key] for key in lost}:
-                record_path(self._job.records, shard).unlink()
+    def _require_space(self) -> None:
+        plan, folder = self._plan, self._destination.workspace.folder
+        row_bytes = 3 * sum(map(math.prod, plan.recipe.images.values())) * _BYTES_PER_VALUE[plan.recipe.codec]
+        on_this_disk = [donor.store.path.stat().st_dev == folder.stat().st_dev for donor in plan.donors]
+        needed, size = float(len(plan.rows) * _LABEL_BYTES), plan.shard_size
+        for start in range(0, len(plan.rows), size):
+            rows = plan.rows[start : start + size]
+            number = rows["donor"][0]
+            can_link = number != NONE and on_this_disk[number]
+            if not (can_link and is_whole_shard(rows, plan.donors[number].store, size, plan.recipe.codec)):
+                needed += len(rows) * row_bytes
+        free = shutil.disk_usage(folder).free
+        if needed > free:
             raise GazeprepError(
-                f"{len(lost)} good rows of {here.path} would be lost, such as {min(lost)}: they must be made again, "
-                "but their media are now missing or damaged. Restore those, or add --overwrite."
+                f"{self._destination.path} needs about {tqdm.format_sizeof(needed, 'B')} more, but its disk has "
+                f"{tqdm.format_sizeof(free, 'B')} free. Make room, or choose --codec jpeg, one --mode or fewer "
+                "--subjects."
             )
 
-    def _run_tasks(self, reuse: Reuse, pending: Array) -> None:
-        tasks = divide(self.plan, reuse, pending, self.workers.count)
-        rows, fresh = sum(map(len, tasks)), sum(int(task.reuse.fresh.sum()) for task in tasks)
-        log.info(
-            "%d rows: %d to decode, %d to take over, %d finished before.",
-            *(self.plan.rows, fresh, rows - fresh, self.plan.rows - rows),
-        )
-        if self.pack and fresh:
-            for device in sorted(set(self.workers.on_each(detector_device, self.pack))):
+    def _run_tasks(self, job: Job) -> None:
+        plan, rows = self._plan, len(self._plan.rows)
+        tasks = divide(plan, np.arange(rows), plan.shard_size, self._workers.count)
+        fresh = np.count_nonzero(plan.rows["action"] == Action.DECODE)
+        log.info("%d rows: %d to decode, %d to take over.", rows, fresh, rows - fresh)
+        if self._pack and fresh:
+            for device in sorted(set(self._workers.on_each(detector_device, self._pack))):
                 level = logging.WARNING if "did not start" in device else logging.INFO
-                log.log(level, "The detector (%s) runs on %s.", self.pack.name, device)
+                log.log(level, "The detector (%s) runs on %s.", self._pack.name, device)
         seconds = waiting = 0.0
         pace = {"smoothing": 0.05, "mininterval": 0.2 if sys.stderr.isatty() else 30}  # a job's log stays short
-        with tqdm(desc="building", total=rows, unit=" samples", disable=not self.progress, **pace) as bar:
-            for index, effort in self.workers.map(write_shards, self._job, tasks):
+        with tqdm(desc="building", total=rows, unit=" samples", disable=not self._progress, **pace) as bar:
+            for index, effort in self._workers.map(write_shards, job, tasks):
                 seconds, waiting = seconds + effort.seconds, waiting + effort.waiting
-                bar.update(len(tasks[index]))
+                bar.update(len(tasks[index].rows))
         if waiting > max(0.25 * seconds, 1):
             log.warning(
                 "The disk is the limit: workers waited for raw data %.0f%% of the time.", 100 * waiting / seconds
             )
 
-    def _attributes(self) -> dict[str, Any]:
-        plan = self.plan
-        return {
-            "format_version": FORMAT_VERSION,
-            "id": self._identity,
-            "rows": plan.rows,
-            "shard_size": plan.shard_size,
-            "label_chunk": min(plan.rows, LABEL_CHUNK),
-            "recipe": plan.recipe.to_dict(),
-            "fingerprint": plan.recipe.fingerprint,
-            "extra": plan.extra,
-            "dataset": plan.card,
-            "conventions": CONVENTIONS,
-            "statuses": {status.label: status.value for status in Status},
-            "versions": {"gazeprep": __version__} | {name: _version(name) for name in _LIBRARIES},
-        }
+    def _attributes(self) -> Attributes:
+        plan = self._plan
+        return Attributes(
+            format_version=FORMAT_VERSION,
+            id=self._destination.new_build_name(),
+            rows=len(plan.rows),
+            shard_size=plan.shard_size,
+            label_chunk=min(len(plan.rows), LABEL_CHUNK),
+            recipe=plan.recipe.to_dict(),
+            fingerprint=plan.recipe.fingerprint,
+            revisions=plan.revisions,
+            labels=label_columns(plan.recipe, plan.extra),
+            extra=plan.extra,
+            dataset=plan.card,
+            conventions=CONVENTIONS,
+            statuses={status.label: status.value for status in Status},
+            versions=_versions(),
+        )
 
 
 def _annotation_problems(problems: list[dict[str, Any]]) -> set[tuple[Any, ...]]:
@@ -212,13 +214,17 @@ def _annotation_problems(problems: list[dict[str, Any]]) -> set[tuple[Any, ...]]
 
 
 def _nothing_usable(assembly: Assembly, plan: Plan) -> str:
-    counts = ", ".join(f"{count} {status.label}" for status, count in assembly.outcomes.most_common())
+    counts = ", ".join(f"{count} {Status(status).label}" for status, count in assembly.outcomes.most_common())
     message = f"no usable sample, so no store was written ({counts})"
     if assembly.problems:
         return "{}; for one, {file} {detail}".format(message, **assembly.problems[0])
     if assembly.outcomes[Status.NO_GEOMETRY] and plan.recipe.detector == "gt":
         return f"{message}. The annotations do not say where the faces are: add --detector insightface."
     return message
+
+
+def _versions() -> dict[str, str | None]:
+    return {"gazeprep": __version__} | {name: _version(name) for name in _LIBRARIES}
 
 
 def _version(name: str) -> str | None:

@@ -12,154 +12,178 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from gazeprep._util.arrays import Array
 from gazeprep._util.durable import publish
 from gazeprep.datasets.frames import FrameReader
-from gazeprep.datasets.release import Release, Source
-from gazeprep.datasets.table import Table
+from gazeprep.datasets.release import Release
 from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
+from gazeprep.pipeline.plan import Action
 from gazeprep.pipeline.records import record_path, write_record
-from gazeprep.pipeline.reuse import FRESH, Reuse
-from gazeprep.pipeline.survey import read_source, require_present, row_digests
-from gazeprep.pipeline.tasks import Job, Task
+from gazeprep.pipeline.reuse import is_whole_shard
+from gazeprep.pipeline.survey import require_present
+from gazeprep.pipeline.tasks import Task
+from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.store.codecs import encode_image, sealed_crc
 from gazeprep.store.reader import Store
-from gazeprep.store.schema import Column, chunk_file, crc_name, label_columns
+from gazeprep.store.schema import Column, chunk_file, crc_name
 from gazeprep.store.shards import ShardWriter
 from gazeprep.views.cutting import Cut, Cutter
+from gazeprep.views.faces import ideal_table
 from gazeprep.views.labels import annotation_arrays, view_labels
 
-# Records also say what was wrong with which file; the driver moves that into the log.
-FAULT_COLUMNS = {"fault": Column("string"), "fault_file": Column("string")}
-_last_table: dict[tuple[Path, Source], Table] = {}
+# Records also hold what does not go into the arrays: the faults, for the log, and the media's stamps.
+_RECORD_COLUMNS = {"fault": Column("string"), "fault_file": Column("string"), "stamp": Column("uint64")}
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all tasks of a build share."""
+
+    recipe: Recipe
+    columns: dict[str, Column]
+    release: Release | None
+    pack: Pack | None
+    donors: list[Path]
+    shard_size: int
+    target: Path
+    records: Path
+    scratch: Path
 
 
 @dataclass(frozen=True)
 class Effort:
+    """What a task cost."""
+
     seconds: float
-    waiting: float  # for the disk
+    waiting: float  # of these, for the disk
 
 
 def detector_device(pack: Pack) -> str:
+    """Load the pack's models on this worker, and say where they run."""
     return load_models(pack).device
 
 
+def read_content(shared: tuple[Release, str], task: Task) -> Array:
+    """The `datasets.frames.CONTENT` of each of a task's rows. `shared` is the release and the name of the build."""
+    release, build = shared
+    table = task.table(release, np.arange(len(task.rows)), build)
+    content = FrameReader(table, release.root, with_digests=True).read_all()
+    for number in set(task.rows["source"][content["media_size"] < 0].tolist()):
+        require_present(release, task.sources[number])
+    return content
+
+
 def write_shards(job: Job, task: Task) -> Effort:
+    """Write the image shards and the records of a task, whose rows are consecutive whole shards."""
     began = time.perf_counter()
     if not job.scratch.is_dir():
         raise GazeprepError(f"a worker cannot see {job.scratch.parent}: it needs the same paths as the driver")
-    run = _TaskRun(job, task)
-    with closing(run.cuts()) as cuts:
-        for number, start in enumerate(range(0, len(task), job.shard_size), task.first_shard):
-            run.write_shard(number, slice(start, min(start + job.shard_size, len(task))), cuts)
-    return Effort(time.perf_counter() - began, run.frames.waited if run.frames else 0)
+    cv2.setNumThreads(1)
+    writer = _TaskWriter(job, task)
+    with closing(writer.cuts()) as cuts:
+        for start in range(0, len(task.rows), job.shard_size):
+            writer.write_shard((task.start + start) // job.shard_size, slice(start, start + job.shard_size), cuts)
+    return Effort(time.perf_counter() - began, writer.frames.waited if writer.frames else 0)
 
 
-def still_bad(job: Job, task: Task) -> bool:
-    """Whether the task's rows with bad media fail just as before."""
-    with closing(_TaskRun(job, task).cuts()) as cuts:
-        return all(cut.status == was for cut, was in zip(cuts, task.reuse.retried[task.reuse.fresh], strict=True))
+class _TaskWriter:
+    """Holds the labels of a task's rows. Those of rows that are not decoded are complete from the start."""
 
-
-class _TaskRun:
     def __init__(self, job: Job, task: Task):
-        cv2.setNumThreads(1)
         self.job, self.task = job, task
-        self.columns = label_columns(job.recipe, job.extra)
-        self.arrays = {name: column.blank(len(task)) for name, column in (self.columns | FAULT_COLUMNS).items()}
-        self.donors = {
-            number: _open_donor(job.scratch, task.reuse.stores[number])
-            for number in set(task.reuse.store.tolist()) - {FRESH}
-        }
         self.frames: FrameReader | None = None
+        rows = task.rows
+        self.arrays = {name: column.blank(len(rows)) for name, column in (job.columns | _RECORD_COLUMNS).items()}
+        taken = rows["action"] != Action.DECODE
+        self.donors = {n: _open_donor(job.scratch, job.donors[n]) for n in set(rows["donor"][taken].tolist())}
+        for number, donor in self.donors.items():
+            own = np.flatnonzero(taken & (rows["donor"] == number))
+            for name in job.columns.keys() & donor.columns.keys():
+                self.arrays[name][own] = donor.read(name, rows["donor_row"][own])
+        for name in ("digest", "label_digest", "media_digest"):
+            self.arrays[name][:] = rows[name]
+        relabelled = np.flatnonzero(rows["action"] == Action.RELABEL)
+        if job.release and len(relabelled):
+            table = ideal_table(task.table(job.release, relabelled, job.scratch.name), job.recipe.undistort)
+            self._set(relabelled, annotation_arrays(table, job.recipe.dataset))
 
     def cuts(self) -> Generator[Cut, None, None]:
-        """The cut of each fresh row in turn; by then its labels are in `arrays`."""
-        job, rows = self.job, np.flatnonzero(self.task.reuse.fresh)
+        """The cut of each row to decode, in turn; by then its labels are in `arrays`."""
+        job, task = self.job, self.task
+        rows = np.flatnonzero(task.rows["action"] == Action.DECODE)
         if job.release is None or not len(rows):
             return
-        table, sources = self._fresh_table(job.release)
+        table = task.table(job.release, rows, job.scratch.name)
         cutter = Cutter(table, job.recipe, load_models(job.pack) if job.pack else None)
-        for name, values in annotation_arrays(cutter.table, job.recipe.dataset).items():
-            self.arrays[name][rows] = values
-        self.arrays["digest"][rows] = self.task.digests[rows]
-        self.frames = FrameReader(table, job.release.root)
+        self._set(rows, annotation_arrays(cutter.table, job.recipe.dataset))
+        self.frames = FrameReader(table, job.release.root, with_digests=True)
         checked = None
         for index, (row, cut) in enumerate(zip(rows.tolist(), cutter.cut_all(self.frames), strict=True)):
-            if cut.status == Status.MISSING_FILE and checked != (sources[index], row // job.shard_size):
-                checked = sources[index], row // job.shard_size
-                require_present(job.release, sources[index])
-            made = cut.arrays | {"status": cut.status, "media_size": self.frames.media_sizes[index]}
+            if cut.status == Status.MISSING_FILE:
+                source = task.sources[task.rows["source"][row]]
+                if checked != (source, row // job.shard_size):
+                    checked = source, row // job.shard_size
+                    require_present(job.release, source)
+            digest, size, stamp, _ = self.frames.content[index].item()
+            self._set(row, cut.arrays | {"status": cut.status})
+            self._set(row, {"media_digest": digest, "media_size": size, "stamp": stamp})
             if cut.fault:
-                made |= {"fault": cut.fault, "fault_file": table["media"][index]}
-            for name, value in made.items():
-                self.arrays[name][row] = value
+                self._set(row, {"fault": cut.fault, "fault_file": table["media"][index]})
             yield cut
 
-    def _fresh_table(self, release: Release) -> tuple[Table, list[Source]]:
-        tables, sources, offset = [], [], 0
-        for source, first, count in self.task.spans:
-            rows = np.flatnonzero(self.task.reuse.store[offset : offset + count] == FRESH)
-            if source and len(rows):
-                table = _cached_table(self.job.scratch, release, source)
-                table = table.take(first + rows[first + rows < len(table)])
-                if not np.array_equal(row_digests(table), self.task.digests[offset + rows]):
-                    raise GazeprepError(f"{release.root / source.file} changed during the build")
-                tables.append(table)
-                sources += [source] * len(rows)
-            offset += count
-        return Table({name: np.concatenate([table[name] for table in tables]) for name in tables[0].columns}), sources
-
-    def write_shard(self, shard: int, rows: slice, cuts: Iterator[Cut]) -> None:
-        job, reuse = self.job, self.task.reuse[rows]
-        arrays = {name: values[rows] for name, values in self.arrays.items()}
-        for number, donor in self.donors.items():
-            taken = reuse.store == number
-            for name in self.columns if taken.any() else ():
-                arrays[name][taken] = donor.read(name, reuse.row[taken])
-
+    def write_shard(self, shard: int, span: slice, cuts: Iterator[Cut]) -> None:
+        """Write the task's rows in `span` as the store's shard number `shard`, and last its record."""
+        job, rows = self.job, self.task.rows[span]
+        arrays = {name: values[span] for name, values in self.arrays.items()}
         # A task may run twice at once, so its drafts have names of their own.
         drafts = {name: job.scratch / uuid.uuid4().hex for name in job.recipe.images}
         with ExitStack() as stack:
             writers = {
                 name: stack.enter_context(closing(ShardWriter(draft, job.shard_size)))
                 for name, draft in drafts.items()
-                if not self._link(name, reuse, draft)
+                if not self._link(name, rows, draft)
             }
-            for slot, (number, old_row) in enumerate(zip(reuse.store.tolist(), reuse.row.tolist(), strict=True)):
-                images = next(cuts).images if number == FRESH else {}
+            for slot, (action, number, old_row) in enumerate(rows[["action", "donor", "donor_row"]].tolist()):
+                images = next(cuts).images if action == Action.DECODE else None
                 for name, writer in writers.items():
-                    crcs = arrays[crc_name(name)]
                     if arrays[f"{name.partition('/')[0]}/status"][slot] != Status.OK:
                         continue
-                    if number == FRESH:
-                        chunk = encode_image(images[name], job.recipe.codec)
-                    elif self.donors[number].recipe.codec == job.recipe.codec:
-                        chunk = self.donors[number].encoded(name, old_row, int(crcs[slot]))
+                    crcs = arrays[crc_name(name)]
+                    if images is None:
+                        chunk = self._copied_chunk(self.donors[number], name, old_row, int(crcs[slot]))
                     else:
-                        chunk = encode_image(
-                            self.donors[number].image(name, old_row, int(crcs[slot])), job.recipe.codec
-                        )
+                        chunk = encode_image(images[name], job.recipe.codec)
                     crcs[slot] = sealed_crc(chunk)
                     writer.add(slot, chunk)
             for writer in writers.values():
                 writer.finish()
         for name, draft in drafts.items():
             publish(draft, job.target / chunk_file(name, shard, 4))
+        labelled = rows["action"] != Action.TAKE
         for view in job.recipe.views:
             for name, values in view_labels(view, arrays).items():
-                arrays[name][reuse.fresh] = values[reuse.fresh]
+                arrays[name][labelled] = values[labelled]
         write_record(record_path(job.records, shard), job.scratch / uuid.uuid4().hex, arrays)
 
-    def _link(self, name: str, reuse: Reuse, draft: Path) -> bool:
+    def _set(self, rows: Array | int, values: dict) -> None:
+        for name, value in values.items():
+            self.arrays[name][rows] = value
+
+    def _copied_chunk(self, donor: Store, name: str, row: int, crc: int) -> bytes:
+        if donor.recipe.codec == self.job.recipe.codec:
+            return donor.encoded(name, row, crc)
+        return encode_image(donor.image(name, row, crc), self.job.recipe.codec)
+
+    def _link(self, name: str, rows: Array, draft: Path) -> bool:
         """Share the file, if the shard is exactly one of a donor's."""
-        donor = self.donors.get(int(reuse.store[0]))
-        if donor is None or not reuse.is_shard_of(donor, self.job.shard_size, self.job.recipe.codec):
+        donor = self.donors.get(int(rows["donor"][0]))
+        if donor is None or not is_whole_shard(rows, donor, self.job.shard_size, self.job.recipe.codec):
             return False
         try:
-            os.link(donor.path / donor.shard_file(name, int(reuse.row[0]) // donor.shard_size), draft)
+            os.link(donor.path / donor.shard_file(name, int(rows["donor_row"][0]) // donor.shard_size), draft)
         except OSError:  # another disk, a zip, or a file system without links
             return False
         return True
@@ -167,13 +191,5 @@ class _TaskRun:
 
 @lru_cache(maxsize=4)
 def _open_donor(build: Path, path: Path) -> Store:
+    """`build` is there so that a later build opens the store anew."""
     return Store(path)
-
-
-def _cached_table(build: Path, release: Release, source: Source) -> Table:
-    """Consecutive tasks mostly share a source, so the last one is kept."""
-    table = _last_table.get((build, source))
-    if table is None:
-        _last_table.clear()
-        table = _last_table[build, source] = read_source(release, source)
-    return table

@@ -88,6 +88,6 @@ def _strip(store: Store) -> Array:
         for offset, view in ((0, "crop"), (_SIDE, "norm")):
             left = _GAP + place * pair + offset
             strip[_HEADING:-_GAP, left : left + _SIDE] = view_picture(store, view, row, _SIDE)
-            title = f"{store.attrs['dataset']['title']}, {view}" if left == _GAP else view
+            title = f"{store.attrs.dataset['title']}, {view}" if left == _GAP else view
             cv2.putText(strip, title, (left, _HEADING - 8), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
     return strip

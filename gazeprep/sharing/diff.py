@@ -19,7 +19,17 @@ TOLERANCE = 1e-6  # in each array's unit; above what different processors' round
 _BLOCK = 8192
 _EXAMPLES = 5
 _PIXEL_SAMPLE = 256
-_NOT_LABELS = {"key", "subject", "recording", "camera_id", "frame", "digest", "media_size"}
+_NOT_LABELS = {
+    "key",
+    "subject",
+    "recording",
+    "camera_id",
+    "frame",
+    "digest",
+    "label_digest",
+    "media_digest",
+    "media_size",
+}
 _UNITS = {
     **dict.fromkeys(("gaze", "pitchyaw", "head", "rotation"), "°"),
     **dict.fromkeys(("origin", "target", "eyes"), " mm"),

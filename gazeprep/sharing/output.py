@@ -31,7 +31,7 @@ def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, sto
 
 
 def terms(store: Store) -> str:
-    dataset = store.attrs["dataset"]
+    dataset = store.attrs.dataset
     lines = [f"The licence of {dataset.get('title') or store.recipe.dataset} applies to this copy."]
     lines += [f"  {field}: {dataset[field]}" for field in ("licence", "citation", "url") if dataset.get(field)]
     return "\n".join(lines)

@@ -19,6 +19,7 @@ from gazeprep.sharing.output import in_threads, terms
 from gazeprep.sharing.remote import NotFound, Remote
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
+from gazeprep.store.inventory import inventory, require_rows_kept
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import LOG_GROUP
 from gazeprep.store.shards import index_bytes
@@ -32,7 +33,6 @@ _TRIES = 3  # for a file that arrives whole but wrong
 _MOST_WORKERS = 64
 _MOST_ROWS, _MOST_FILES, _MOST_ROWS_PER_FILE = 10**9, 10**6, 2**16
 _LARGEST_ROOT, _LARGEST_LABEL_FILE = 2**24, 2**28
-_ATTRIBUTES = {"id": str, "dataset": dict, "conventions": dict, "statuses": dict, "versions": dict, "nodes": dict}
 
 
 def pull(
@@ -43,6 +43,7 @@ def pull(
     anonymous: bool = False,
     endpoint_url: str | None = None,
     overwrite: bool = False,
+    drop_missing: bool = False,
     progress: bool = True,
 ) -> Path:
     """Copy, resume or repair the store at `url`, a folder or a packed zip, and return the copy's path."""
@@ -55,12 +56,15 @@ def pull(
         source, root = _open_source(remote, scratch)
         wanted = _described(root, source, scratch / "described")
         repairing = _holds(target, wanted)
-        if not repairing and existing_store(target, overwrite) and not overwrite:
+        replaced = None if repairing else existing_store(target, overwrite)
+        if replaced and not overwrite:
             raise GazeprepError(f"{target} is another store. Choose another place, or add --overwrite.")
         folder = target if repairing else workspace.folder / f"pull-{hashlib.sha256(root).hexdigest()[:16]}"
         _put_root(folder, root if repairing else _as_unfinished(root), scratch)
         fetched = _Copy(source, folder, scratch, workers).complete(progress)
         if not repairing:
+            if replaced and not drop_missing:
+                require_rows_kept(replaced, inventory(Store(folder)), wanted.recipe.dataset)
             _put_root(folder, root, scratch)
             _install(folder, workspace)
         damage_note(target).unlink(missing_ok=True)
@@ -101,16 +105,14 @@ def _described(root: bytes, source: Source, folder: Path) -> Store:
     except (StoreError, ArithmeticError, RecursionError) as error:
         cause = str(error).removeprefix(str(folder)) if isinstance(error, StoreError) else f" has a damaged {_ROOT}"
         raise StoreError(source.shown + cause) from None
-    images, nodes = store.recipe.images, store.attrs["nodes"]
-    if not store.attrs["complete"]:
+    images, nodes = store.recipe.images, store.attrs.nodes
+    if not store.attrs.complete:
         raise StoreError(f"{source.shown} is unfinished: its build has to end before it can be pulled")
-    if not all(isinstance(store.attrs.get(name), kind) for name, kind in _ATTRIBUTES.items()):
-        raise StoreError(f"{source.shown} has a damaged {_ROOT}")
     if lacking := {*store.columns, *images, LOG_GROUP} - nodes.keys():
         raise StoreError(f"{source.shown} has a damaged {_ROOT}: it does not list {min(lacking)}")
     if (
         len(nodes) > _MOST_FILES
-        or int(store.attrs["rows"]) > _MOST_ROWS
+        or store.attrs.rows > _MOST_ROWS
         or max(store.shard_size, store.label_chunk) > _MOST_ROWS_PER_FILE
         or store.shards * len(images) + store.label_chunks * len(store.columns) > _MOST_FILES
     ):
@@ -128,12 +130,12 @@ def _holds(folder: Path, wanted: Store) -> bool:
     try:
         attrs = Store(folder).attrs
     except StoreError:
-        attrs = {}
+        attrs = None
     if attrs == wanted.attrs:
         return True
     # The root itself may be what is damaged; the other metadata then still tell.
-    files = {folder / name / _ROOT: crc for name, crc in wanted.attrs["nodes"].items()}
-    same_recipe = attrs.get("fingerprint") in (None, wanted.attrs["fingerprint"])
+    files = {folder / name / _ROOT: crc for name, crc in wanted.attrs.nodes.items()}
+    same_recipe = attrs is None or attrs.fingerprint == wanted.attrs.fingerprint
     return same_recipe and all(file.is_file() and checksum(file.read_bytes()) == crc for file, crc in files.items())
 
 
@@ -191,7 +193,7 @@ class _Copy:
                         f"({', '.join(names[:3])}). Have the store verified there; then pull again to resume."
                     )
                 self._require_shapes()
-        for name in self._store.attrs["nodes"] if fetched else ():
+        for name in self._store.attrs.nodes if fetched else ():
             sync_folder(self._folder / name)
         return fetched
 

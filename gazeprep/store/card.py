@@ -79,7 +79,7 @@ class Card:
 
 def info(store: str | os.PathLike[str] | Store) -> Card:
     store = open_store(store)
-    statuses = {view: _tally(store.read(f"{view}/status")) for view in store.views}
+    statuses = {view: _tally(store.read(f"{view}/status"), store.attrs.statuses) for view in store.views}
     counts: dict[str, Counter[str]] = {field: Counter() for field in ("subject", "camera_id", "split")}
     for run in store.runs():
         for field, counter in counts.items():
@@ -87,13 +87,13 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
     log = store.log
     skipped = sum(map(Counter, log["skipped"].values()), Counter[str]())
     for problem in log["problems"]:
-        if problem["reason"] not in store.attrs["statuses"]:
+        if problem["reason"] not in store.attrs.statuses:
             skipped[problem["reason"]] += problem["samples"]
     return Card(
         store=str(store.path),
-        format_version=store.attrs["format_version"],
+        format_version=store.attrs.format_version,
         recipe=store.recipe.to_dict(),
-        fingerprint=store.attrs["fingerprint"],
+        fingerprint=store.attrs.fingerprint,
         rows=len(store),
         labelled=int(finite_rows(store.read("camera/gaze")).sum()),
         good={view: tally.pop(Status.OK.label, 0) for view, tally in statuses.items()},
@@ -103,14 +103,15 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
         subjects=dict(counts["subject"]),
         cameras=dict(sorted(counts["camera_id"].items())),
         splits=dict(counts["split"]),
-        dataset=store.attrs["dataset"],
-        conventions=store.attrs["conventions"],
-        versions=store.attrs["versions"],
+        dataset=store.attrs.dataset,
+        conventions=store.attrs.conventions,
+        versions=store.attrs.versions,
     )
 
 
-def _tally(statuses: Array) -> dict[str, int]:
-    return {Status(code).label: int(count) for code, count in enumerate(np.bincount(statuses)) if count}
+def _tally(statuses: Array, codes: dict[str, int]) -> dict[str, int]:
+    counts = np.bincount(statuses, minlength=256)
+    return {name: int(counts[code]) for name, code in codes.items() if counts[code]}
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -49,7 +49,7 @@ def _listed_nodes(folder: Path) -> set[Path]:
         store = Store(folder)
     except (StoreError, OSError):
         return set()
-    return set(map(Path, (*store.attrs["nodes"], *store.columns, *store.recipe.images, LOG_GROUP)))
+    return set(map(Path, (*store.attrs.nodes, *store.columns, *store.recipe.images, LOG_GROUP)))
 
 
 def _recognized_nodes(folder: Path) -> set[Path]:

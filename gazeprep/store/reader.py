@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +12,13 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, run_starts
 from gazeprep.errors import StoreError
-from gazeprep.recipe import Recipe
 from gazeprep.store import codecs
+from gazeprep.store.attributes import parse_root
 from gazeprep.store.files import Files
-from gazeprep.store.schema import FORMAT_VERSION, LOG_GROUP, Column, chunk_file, crc_name, label_columns
+from gazeprep.store.schema import LOG_GROUP, chunk_file, crc_name
 from gazeprep.store.shards import index_bytes, parse_index
 from gazeprep.store.workspace import work_folder
 
-_NODE = re.compile(r"\w+(/\w[\w .-]*)?")
 _RUN_FIELDS = ("subject", "recording", "camera_id", "split")
 
 
@@ -41,7 +39,7 @@ def open_store(path: "str | os.PathLike[str] | Store") -> "Store":
     if isinstance(path, Store):
         return path
     store = Store(Path(path))
-    if not store.attrs["complete"]:
+    if not store.attrs.complete:
         raise _unfinished(store.path)
     return store
 
@@ -59,25 +57,11 @@ class Store:
             raise _unfinished(path) if work_folder(path).exists() else StoreError(f"{path} does not exist")
         self.files = Files(path)
         try:
-            self.attrs: dict[str, Any] = json.loads(self.files.read("zarr.json"))["attributes"]["gazeprep"]
-            if self.attrs["format_version"] > FORMAT_VERSION:
-                raise StoreError(f"{path} has format version {self.attrs['format_version']}: upgrade gazeprep")
-            self.recipe = Recipe.from_dict(self.attrs["recipe"])
-            self.columns: dict[str, Column] = label_columns(self.recipe, self.attrs["extra"])
-            self.shard_size, self.label_chunk = int(self.attrs["shard_size"]), int(self.attrs["label_chunk"])
-            self._rows = int(self.attrs["rows"])
-            sound = (
-                self.recipe.fingerprint == self.attrs["fingerprint"]
-                and isinstance(self.attrs["complete"], bool)
-                and min(self.shard_size, self.label_chunk, self._rows) > 0
-                and all(_NODE.fullmatch(name) for name in (*self.attrs["nodes"], *self.columns))
-            )
+            self.attrs, self.recipe = parse_root(self.files.read("zarr.json"), path)
         except FileNotFoundError:
             raise StoreError(f"{path} is not a gazeprep store: it has no zarr.json") from None
-        except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
-            sound = False
-        if not sound:
-            raise StoreError(f"{path} is not a gazeprep store, or its zarr.json is damaged")
+        self.columns = self.attrs.labels
+        self._rows, self.shard_size, self.label_chunk = self.attrs.rows, self.attrs.shard_size, self.attrs.label_chunk
         self._images = self.recipe.images
         self._nodes: dict[str, dict[str, Any]] = {}
         self._last_chunk: dict[str, tuple[int, Array]] = {}
@@ -104,6 +88,11 @@ class Store:
         return self.recipe.views
 
     @property
+    def written(self) -> float:
+        """When the store's root was written here, in seconds of the system's clock."""
+        return (self.path / "zarr.json" if self.path.is_dir() else self.path).stat().st_mtime
+
+    @property
     def shards(self) -> int:
         return math.ceil(self._rows / self.shard_size)
 
@@ -117,13 +106,24 @@ class Store:
         return dict(self.node(LOG_GROUP)["attributes"])
 
     def read(self, name: str, rows: Array | slice | None = None, dtype: Any = None) -> Array:
-        """Rows of a label array, touching only the chunks they lie in."""
+        """Rows of a label array, touching only the chunks they lie in.
+
+        Args:
+            name: The array, such as "crop/gaze".
+            rows: Row numbers, a mask with one entry for each row, or a slice. All rows by default.
+            dtype: The type of the result, by default the stored one.
+        """
         if name not in self.columns:
             raise StoreError(f"{self.path} has no label array {name!r}; it has {', '.join(self.columns)}")
         column = self.columns[name]
         if rows is None or isinstance(rows, slice):
             rows = np.arange(*(rows or slice(None)).indices(self._rows))
-        rows = np.asarray(rows, np.int64)
+        rows = np.asarray(rows)
+        if rows.dtype == bool and rows.shape == (self._rows,):
+            rows = np.flatnonzero(rows)
+        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+            raise IndexError(f"rows must be whole numbers or a mask of {self._rows}, not {rows.dtype} {rows.shape}")
+        rows = rows.astype(np.int64, copy=False)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self._rows:
             raise IndexError(f"{self.path} has rows 0 to {self._rows - 1}")
         if (np.diff(rows) < 0).any():
@@ -205,7 +205,7 @@ class Store:
         whatever is read belongs to the store as it was opened."""
         if name not in self._nodes:
             data = self._read_file(f"{name}/zarr.json")
-            if codecs.checksum(data) != self.attrs["nodes"].get(name):
+            if codecs.checksum(data) != self.attrs.nodes.get(name):
                 raise self._damaged(f"{name}/zarr.json", "fails its checksum")
             self._nodes[name] = json.loads(data)
         return self._nodes[name]
@@ -224,7 +224,7 @@ class Store:
     def file_names(self) -> list[str]:
         """Every file of the store, the root's metadata last."""
         return [
-            *(f"{name}/zarr.json" for name in self.attrs["nodes"]),
+            *(f"{name}/zarr.json" for name in self.attrs.nodes),
             *(self.label_file(name, index) for name in self.columns for index in range(self.label_chunks)),
             *(self.shard_file(name, shard) for name in self._images for shard in range(self.shards)),
             "zarr.json",

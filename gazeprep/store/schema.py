@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LOG_GROUP = "log"
 CONVENTIONS = {
     "camera_frame": "OpenCV: x right, y down, z forward",
@@ -29,8 +30,8 @@ _FILL = {"float64": np.nan, "string": "", "uint8": Status.NOT_WRITTEN.value}
 class Column:
     """One row of a label array."""
 
-    data_type: str = "float64"  # as Zarr names it
-    shape: tuple[int, ...] = ()
+    data_type: Annotated[str, msgspec.Meta(pattern=r"\A(string|float(32|64)|u?int(8|16|32|64))\Z")] = "float64"
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=1, le=1024)], ...], msgspec.Meta(max_length=2)] = ()
 
     @property
     def fill(self) -> Any:
@@ -50,7 +51,10 @@ def crc_name(image: str) -> str:
 
 
 def label_columns(recipe: Recipe, extra: Mapping[str, str]) -> dict[str, Column]:
-    """Every array but the images. `extra` gives the data types of a lab's own columns."""
+    """Every array but the images that a new store gets. `extra` gives the data types of a lab's own columns.
+
+    An existing store says itself which it has. Add arrays freely, but never change the type or shape of one.
+    """
     shapes: dict[str, tuple[int, ...]] = {
         "time": (),
         "camera/K": (3, 3),
@@ -77,7 +81,7 @@ def label_columns(recipe: Recipe, extra: Mapping[str, str]) -> dict[str, Column]
     return {
         **dict.fromkeys(("key", "subject", "recording", "camera_id", "split"), Column("string")),
         **dict.fromkeys(("frame", "media_size"), Column("int64")),
-        "digest": Column("uint64"),
+        **dict.fromkeys(("digest", "label_digest", "media_digest"), Column("uint64")),
         **dict.fromkeys(("status", *(f"{view}/status" for view in recipe.views)), Column("uint8")),
         **dict.fromkeys(map(crc_name, recipe.images), Column("uint32")),
         **{name: Column(shape=shape) for name, shape in shapes.items()},

@@ -7,14 +7,16 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.errors import StoreError
+from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.schema import crc_name
 from gazeprep.store.shards import ABSENT, index_bytes
@@ -55,11 +57,11 @@ class Verdict:
 def verify(store: str | os.PathLike[str] | Store) -> Verdict:
     """Check every file, and leave a note beside a damaged store that tells the next build what to repair."""
     store = open_store(store)
-    damaged = find_damage(store)
+    damaged = find_damage(store) + find_bad_geometry(store)
     note = damage_note(store.path)
     try:
         if damaged and store.path.is_dir():
-            note.write_text(json.dumps({"id": store.attrs["id"], "damaged": [*map(asdict, damaged)]}))
+            note.write_text(json.dumps({"id": store.attrs.id, "damaged": [*map(asdict, damaged)]}))
         elif note.exists():
             note.unlink()
     except OSError as error:
@@ -69,9 +71,11 @@ def verify(store: str | os.PathLike[str] | Store) -> Verdict:
 
 def noted_damage(store: Store) -> list[Damage]:
     """What `verify` found, and the files that are plainly gone."""
+    if not store.path.is_dir():
+        return []
     present = {
         f"{name}/{entry.name}"
-        for name in store.attrs["nodes"]
+        for name in store.attrs.nodes
         if (store.path / name).is_dir()
         for entry in (store.path / name).iterdir()
     }
@@ -80,7 +84,7 @@ def noted_damage(store: Store) -> list[Damage]:
         note = json.loads(damage_note(store.path).read_bytes())
     except (FileNotFoundError, ValueError):
         return damaged
-    return damaged + ([Damage(**entry) for entry in note["damaged"]] if note["id"] == store.attrs["id"] else [])
+    return damaged + ([Damage(**entry) for entry in note["damaged"]] if note["id"] == store.attrs.id else [])
 
 
 def find_damage(store: Store) -> list[Damage]:
@@ -97,6 +101,34 @@ def find_damage(store: Store) -> list[Damage]:
         return [damage for damage in results if damage]
 
 
+def find_bad_geometry(store: Store) -> list[Damage]:
+    """The good rows that lack a finite rotation, warp or box, or a label that their camera frame has."""
+    damaged = []
+    for view, index in product(store.views, range(store.label_chunks)):
+        rows = slice(index * store.label_chunk, (index + 1) * store.label_chunk)
+        try:
+            wrong = _lacks_geometry(store, view, rows) & (store.read(f"{view}/status", rows) == Status.OK)
+        except StoreError:
+            continue  # that file is damaged, which is reported as such
+        file = store.label_file(f"{view}/rotation", index)
+        damaged += [Damage(file, row, row + 1) for row in (rows.start + np.flatnonzero(wrong)).tolist()]
+    return damaged
+
+
+def _lacks_geometry(store: Store, view: str, rows: slice) -> Array:
+    def known(name: str) -> Array:
+        return finite_rows(store.read(name, rows))
+
+    lacking = ~known(f"{view}/rotation")
+    if not store.recipe.prenormalized:  # whose warp from the camera's picture is not published
+        lacking |= ~known(f"{view}/warp")
+    if f"{view}/bbox" in store:
+        lacking |= ~known(f"{view}/bbox")
+    for label in ("gaze", "head"):
+        lacking |= known(f"camera/{label}") & ~known(f"{view}/{label}")
+    return lacking
+
+
 def file_checks(store: Store) -> list[tuple[Damage, Callable[[], object]]]:
     """For each file below the root: what its loss would spoil, and a call that raises StoreError if it is damaged.
 
@@ -104,7 +136,7 @@ def file_checks(store: Store) -> list[tuple[Damage, Callable[[], object]]]:
     """
     rows = len(store)
     jobs: list[tuple[Damage, Callable[[], object]]] = []
-    for name in store.attrs["nodes"]:
+    for name in store.attrs.nodes:
         # Label chunks cannot be checked without their array's metadata; nothing depends on the other nodes'.
         jobs.append((Damage(f"{name}/zarr.json", 0, rows if name in store.columns else 0), partial(store.node, name)))
     for name in store.columns:

@@ -84,16 +84,16 @@ class Workspace:
         except OSError as error:
             raise write_failure(error, self.store) from None
 
-    def records(self, plan_id: str) -> Path:
-        """The folder for the records of a plan's finished shards."""
-        return self.folder / f"records-{plan_id}"
+    def records(self, build: str) -> Path:
+        """The folder for the records of a build's finished shards. `build` is the id of its unfinished store."""
+        return self.folder / f"records-{build.rpartition('-')[2]}"
 
     def entries(self, kinds: str) -> list[Path]:
         """The work folder's entries of these kinds, such as "records|leftover". Users' files are never among them."""
         return sorted(path for path in self.folder.glob("*") if re.fullmatch(rf"({kinds})-[0-9a-f]{{16,}}", path.name))
 
     def leftovers(self) -> list[Path]:
-        """Stores of interrupted builds with other plans, whose finished rows can still be taken over."""
+        """Stores of interrupted builds, whose finished rows can still be taken over."""
         return self.entries("leftover")
 
     def set_aside(self, unfinished: Path) -> None:

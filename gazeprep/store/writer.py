@@ -5,33 +5,35 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.durable import publish, sync_folder, write_file
 from gazeprep.recipe import Recipe
 from gazeprep.store import codecs
-from gazeprep.store.schema import LOG_GROUP, Column, chunk_file, label_columns
+from gazeprep.store.attributes import Attributes
+from gazeprep.store.schema import LOG_GROUP, Column, chunk_file
 
 LABEL_CHUNK = 8192
 
 
-def create_store(path: Path, attrs: dict[str, Any], scratch: Path) -> None:
+def create_store(path: Path, attrs: Attributes, scratch: Path) -> None:
     """An unfinished store with folders for the image shards."""
     draft = scratch / "new"
-    for name in Recipe.from_dict(attrs["recipe"]).images:
+    for name in Recipe.from_dict(attrs.recipe).images:
         (draft / name).mkdir(parents=True)
-    write_file(draft / "zarr.json", _group({"gazeprep": attrs | {"complete": False, "nodes": {}}}))
+    write_file(draft / "zarr.json", _group({"gazeprep": msgspec.to_builtins(attrs)}))
     publish(draft, path)
 
 
-def write_labels(path: Path, attrs: dict[str, Any], batches: Iterable[dict[str, Array]]) -> dict[str, int]:
+def write_labels(path: Path, attrs: Attributes, batches: Iterable[dict[str, Array]]) -> dict[str, int]:
     """Write the label arrays from consecutive batches of rows, and all metadata below the root but the log's.
 
     Returns the checksum of each node's metadata.
     """
-    recipe, rows, chunk_rows = Recipe.from_dict(attrs["recipe"]), attrs["rows"], attrs["label_chunk"]
-    columns = label_columns(recipe, attrs["extra"])
+    recipe, rows, chunk_rows = Recipe.from_dict(attrs.recipe), attrs.rows, attrs.label_chunk
+    columns = attrs.labels
     checksums: dict[str, list[int]] = {name: [] for name in columns}
     for name in columns:
         (path / name).mkdir(parents=True, exist_ok=True)
@@ -54,15 +56,17 @@ def write_labels(path: Path, attrs: dict[str, Any], batches: Iterable[dict[str, 
             "index_location": "end",
         }
         chain = [{"name": "sharding_indexed", "configuration": sharding}]
-        metadata[name] = _array((rows, height, width, 3), attrs["shard_size"], "uint8", 0, chain, {})
+        metadata[name] = _array((rows, height, width, 3), attrs.shard_size, "uint8", 0, chain, {})
     metadata |= {name.partition("/")[0]: _group({}) for name in list(metadata) if "/" in name}
     return {name: _write_node(path / name, data) for name, data in metadata.items()}
 
 
-def finish_store(path: Path, attrs: dict[str, Any], log: dict[str, Any], scratch: Path) -> None:
+def finish_store(path: Path, attrs: Attributes, log: dict[str, Any], scratch: Path) -> None:
     """Write the log, and last the root, whose attributes say whether the store is complete."""
-    nodes = attrs["nodes"] | {LOG_GROUP: _write_node(path / LOG_GROUP, _group(log))}
-    write_file(scratch / "zarr.json", _group({"gazeprep": attrs | {"nodes": nodes}}))
+    nodes = attrs.nodes | {LOG_GROUP: _write_node(path / LOG_GROUP, _group(log))}
+    write_file(
+        scratch / "zarr.json", _group({"gazeprep": msgspec.to_builtins(msgspec.structs.replace(attrs, nodes=nodes))})
+    )
     sync_folder(path)
     publish(scratch / "zarr.json", path / "zarr.json")
 

@@ -71,7 +71,7 @@ def _common_preprocessing(stores: Sequence[Store], view: str) -> Preprocessing:
 def _describe(part: GazeDataset, fold: int | None) -> TrainingData:
     store = part.stores[0]
     subjects = sorted(set(store.read("subject", part.rows)))
-    card, recipe = store.attrs["dataset"], store.recipe
+    card, recipe = store.attrs.dataset, store.recipe
     return TrainingData(
         recipe.dataset,
         recipe.protocol,

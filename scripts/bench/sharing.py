@@ -14,6 +14,7 @@ from pathlib import Path
 import cv2
 import h5py
 import numpy as np
+from msgspec.structs import replace
 
 import gazeprep
 from bench.harness import Bench, Table, against, measure
@@ -159,13 +160,13 @@ def _repeat(source: Path, path: Path, copies: int, subjects: int) -> None:
         keys = [f"mpii/{subject}/day01/webcam/{frame}" for frame in frames.tolist()]
         return labels | {"key": keys, "subject": [subject] * rows, "recording": ["day01"] * rows, "frame": frames}
 
-    attrs = store.attrs | {"rows": rows * copies, "label_chunk": min(rows * copies, LABEL_CHUNK)}
+    attrs = replace(store.attrs, rows=rows * copies, label_chunk=min(rows * copies, LABEL_CHUNK))
     scratch = path.with_suffix(".scratch")
     create_store(path, attrs, scratch)
     for name in store.recipe.images:
         for copy in range(copies):
             os.link(source / store.shard_file(name, 0), path / store.shard_file(name, copy))
-    finish_store(path, attrs | {"nodes": write_labels(path, attrs, map(batch, range(copies)))}, store.log, scratch)
+    finish_store(path, replace(attrs, nodes=write_labels(path, attrs, map(batch, range(copies)))), store.log, scratch)
     shutil.rmtree(scratch)
 
 

@@ -75,7 +75,7 @@ def test_plain_zarr_reads_the_same_without_a_warning(codec, releases, run_build)
     assert group["crop/context"].shape == (len(store), 48, 48, 3) and group["crop/image"].chunks == (1, 32, 32, 3)
     assert group.attrs["gazeprep"]["complete"] and group["status"].fill_value == 255
     assert not any(str(path.parents[1]) in file.read_text() for file in path.rglob("zarr.json"))
-    assert sorted(entry.name for entry in path.parent.iterdir()) == ["store.zarr"]
+    assert sorted(entry.name for entry in path.parent.iterdir()) == [".store.zarr.stamps", "store.zarr"]
 
 
 def test_arrays_do_not_depend_on_workers_or_shards(releases, run_build, detector_pack):

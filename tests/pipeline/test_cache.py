@@ -53,17 +53,6 @@ def test_unreadable_rows_are_tried_again(mpii, run_build):
     assert_same_arrays(path, run_build(mpii, "fresh"))
 
 
-def test_recheck_sees_replaced_pictures(mpii, run_build):
-    run_build(mpii)
-    first, second = sorted(mpii.glob("p00/*/*.jpg"))[:2]
-    shutil.copy(second, first)
-    run_build(mpii)
-    assert run_build.decoded == 0
-    path = run_build(mpii, recheck=True)
-    assert run_build.decoded == 1
-    assert_same_arrays(path, run_build(mpii, "fresh"))
-
-
 def test_subjects_can_arrive_and_leave_one_at_a_time(mpii, releases, run_build, tmp_path):
     later = (mpii / "p00").rename(tmp_path / "p00")
     run_build(mpii)
@@ -107,14 +96,6 @@ def test_a_failed_overwrite_keeps_the_old_store(mpii, run_build):
     with pytest.raises(GazeprepError, match="no usable sample"):
         run_build(mpii, overwrite=True)
     assert file_states(path) == before
-
-
-def test_losing_most_rows_needs_overwrite(mpii, run_build):
-    run_build(mpii)
-    for file in mpii.glob("p*/p*.txt"):
-        file.write_text(file.read_text().splitlines()[0] + "\n")
-    with pytest.raises(GazeprepError, match="would lose 33 of its 36 rows"):
-        run_build(mpii)
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
@@ -185,13 +166,6 @@ def test_lost_labels_and_metadata_are_repaired(mpii, run_build, name):
     assert gazeprep.verify(path).ok
 
 
-def test_a_newer_format_is_refused(mpii, run_build):
-    root = run_build(mpii) / "zarr.json"
-    root.write_text(root.read_text().replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(StoreError, match="upgrade gazeprep"):
-        gazeprep.open_store(root.parent)
-
-
 def test_own_files_in_one_folder_get_their_own_default_stores(mpii, run_build, tmp_path, monkeypatch, detector_pack):
     monkeypatch.setenv("GAZEPREP_CACHE", str(tmp_path / "cache"))
     options = {"fov": 60, "mode": "crop", "detector": "insightface", "detector_model": detector_pack}
@@ -205,7 +179,7 @@ def test_good_rows_are_not_traded_for_missing_files(mpii, run_build, tmp_path):
     expected = arrays(path := run_build(mpii))
     (path / "camera/screen_target/c.0.0").unlink()
     (mpii / "p01/day01").rename(tmp_path / "away")
-    with pytest.raises(GazeprepError, match=r"6 good rows .* mpii/p01/day01"):
+    with pytest.raises(GazeprepError, match=r"p01: 6 rows of day01\nSome of them are damaged"):
         run_build(mpii)
     (tmp_path / "away").rename(mpii / "p01/day01")
     assert_same_arrays(run_build(mpii), expected)
@@ -229,7 +203,7 @@ def test_a_resumed_update_repairs_a_shard_it_had_linked(mpii, run_build, monkeyp
 def test_an_interrupted_builds_subjects_are_not_dropped_unasked(mpii, run_build, monkeypatch, tmp_path):
     interrupted(run_build, monkeypatch, mpii)
     (mpii / "p00").rename(tmp_path / "away")
-    with pytest.raises(GazeprepError, match="interrupted build made rows of p00"):
+    with pytest.raises(GazeprepError, match=r"interrupted build .* has 12 rows .*\n  p00"):
         run_build(mpii)
     (tmp_path / "away").rename(mpii / "p00")
     assert len(gazeprep.open_store(run_build(mpii))) == 36 and run_build.decoded == 0

@@ -1,0 +1,62 @@
+"""64-bit digests of a table's rows. Where the media lie is no part of them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import xxhash
+
+from gazeprep._util.arrays import Array
+from gazeprep.datasets.table import EXTRA, Table
+
+# Released stores hold digests of exactly these columns, in this order. Never change the two lists.
+_TEXTS = ("subject", "recording", "camera_id", "split")
+_NUMBERS = (
+    *("frame", "time", "position", "frame_count", "size", "centred", "turned", "K", "lens", "head", "origin"),
+    *("target", "gaze", "keypoints", "eyes", "landmarks", "screen_target", "bbox", "camera_to_norm"),
+)
+
+
+def row_digests(table: Table) -> tuple[Array, Array]:
+    """The `digest` and the `label_digest` of each row.
+
+    Returns:
+        digest: Of the key and a fixed set of annotations. A row is decoded again if it changes.
+        label_digest: Of all annotations, and not of the row's names. It shows which rows only need their labels
+            written again, and which were only renamed.
+    """
+    if not len(table):
+        return np.empty(0, np.uint64), np.empty(0, np.uint64)
+    extra = [name for name in table.columns if name.startswith(EXTRA)]
+    extra_texts = [name for name in extra if table[name].dtype.kind in "OU"]
+    extra_numbers = [name for name in extra if name not in extra_texts]
+    later = [name for name in table.columns if name not in (*_TEXTS, *_NUMBERS, *extra, "media")]
+
+    numbers = _single_precision(table, [*_NUMBERS, *extra_numbers])
+    texts = _as_text(table, [*_TEXTS, *extra_texts, "frame", *extra])
+    digests = b"".join(
+        hashlib.sha256(text + row.tobytes()).digest()[:8] for text, row in zip(texts, numbers, strict=True)
+    )
+
+    later_texts = [name for name in later if table[name].dtype.kind in "OU"]
+    if later_numbers := [name for name in later if name not in later_texts]:
+        numbers = np.concatenate([numbers, _single_precision(table, later_numbers)], axis=1)
+    names = ascii([*later, *extra]).encode()
+    texts = _as_text(table, ["frame", *later_texts, *extra])
+    label_digests = [
+        xxhash.xxh3_64_intdigest(names + text + row.tobytes()) for text, row in zip(texts, numbers, strict=True)
+    ]
+    return np.frombuffer(digests, "<u8"), np.array(label_digests, np.uint64)
+
+
+def _single_precision(table: Table, names: Sequence[str]) -> Array:
+    """With one NaN and one zero, since machines differ in the last bits of what readers compute."""
+    columns = [table[name].reshape(len(table), -1) for name in names]
+    numbers = np.concatenate(columns, axis=1, dtype=np.float32, casting="unsafe")
+    numbers += 0
+    numbers[np.isnan(numbers)] = np.nan
+    return numbers
+
+
+def _as_text(table: Table, names: Sequence[str]) -> Iterator[bytes]:
+    return (ascii(values).encode() for values in zip(*(table[name].tolist() for name in names), strict=True))

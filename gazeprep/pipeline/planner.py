@@ -1,0 +1,139 @@
+"""From raw data and the stores that exist to the plan of a build."""
+
+import copy
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tqdm import tqdm
+
+from gazeprep._util.arrays import Array
+from gazeprep.datasets.frames import CONTENT
+from gazeprep.datasets.release import Release
+from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.pipeline.cluster import Workers
+from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.losses import Choice, require_same_copy, settle_missing
+from gazeprep.pipeline.plan import NONE, Donor, Plan, new_rows
+from gazeprep.pipeline.reuse import can_give, candidates, open_donor, require_known_arrays, take_from
+from gazeprep.pipeline.stamps import Stamps
+from gazeprep.pipeline.survey import Survey, survey
+from gazeprep.pipeline.tasks import divide
+from gazeprep.pipeline.worker import read_content
+from gazeprep.recipe import Recipe
+from gazeprep.store.reader import Store
+
+log = logging.getLogger(__name__)
+_ACCEPT = "choose another --out. If it is right, --accept-changes makes these rows from it."
+
+
+@dataclass
+class Planner:
+    """Decides for every row whether it is decoded, taken over or kept, and refuses what would lose rows unasked."""
+
+    workers: Workers
+    release: Release
+    destination: Destination
+    choice: Choice
+    accept_changes: bool  # whether the raw data may be another copy that disagrees with the store
+    recheck: bool  # whether to distrust the stamps
+    progress: bool
+
+    def plan(self, recipe: Recipe, relatives: list[Store]) -> Plan:
+        """The plan for this recipe. `relatives` are further stores that may give rows."""
+        destination, current = self.destination, self.destination.current
+        replaced = [current, *destination.interrupted] if current else destination.interrupted
+        raw = survey(self.workers, self.release, recipe, bool(replaced or relatives), self.progress)
+        _require_agreement(self.release, raw)
+        if not self.recheck:
+            destination.stamps.fill_in(raw.plan.rows)
+        if current and not destination.afresh:
+            _require_no_later_revision(current.store, raw.plan)
+            require_known_arrays(current.store)
+            self._read_media(raw.plan, candidates(raw.plan, current))
+            if not self.accept_changes:
+                before, own_data = destination.stamps.origin_of(current.store), self.release.own_data
+                require_same_copy(raw.plan, current, before, self.release.origin, bool(own_data), _ACCEPT)
+        for old in replaced:
+            self._read_renamed_media(raw.plan, old)
+
+        plan = copy.copy(raw.plan)
+        for old in replaced:
+            if old is current or old.store.recipe.dataset == recipe.dataset:
+                keeps_absent = old is current and not destination.afresh and not self.release.own_data
+                settle_missing(plan, old, self._raw_of(old.store, raw), self.release, self.choice, keeps_absent)
+        _require_rows(self.release, plan)
+
+        for donor in destination.donors():
+            self._take(plan, donor)
+        for store in relatives:
+            if (plan.rows["donor"] == NONE).any():
+                if not self.recheck:
+                    Stamps.load(store.path).fill_in(plan.rows)
+                self._take(plan, open_donor(store))
+        return plan
+
+    def _take(self, plan: Plan, donor: Donor) -> None:
+        if can_give(donor.store, plan):
+            self._read_media(plan, candidates(plan, donor))
+            take_from(plan, donor)
+
+    def _read_renamed_media(self, plan: Plan, old: Donor) -> None:
+        """Read the files of a lab's own that may be the store's under a new name."""
+        if self.release.own_data:
+            unlisted = old.rows[~np.isin(old.rows["key"], plan.rows["key"])]
+            self._read_media(plan, np.isin(plan.rows["media_size"], unlisted["media_size"]))
+
+    def _read_media(self, plan: Plan, wanted: Array) -> None:
+        """Learn the content of the wanted rows, by reading the files whose stamps have not told it."""
+        unknown = np.flatnonzero(wanted & (plan.rows["media_digest"] == 0) & (plan.rows["source"] != NONE))
+        if not len(unknown):
+            return
+        tasks = divide(plan, unknown, 1, self.workers.count)
+        shared = (self.release, self.destination.workspace.scratch.name)
+        with tqdm(desc="comparing", total=len(unknown), leave=False, delay=2, disable=not self.progress) as bar:
+            for index, content in self.workers.map(read_content, shared, tasks):
+                first = np.searchsorted(unknown, tasks[index].start)
+                for name in CONTENT.names or ():
+                    plan.rows[name][unknown[first : first + len(content)]] = content[name]
+                bar.update(len(content))
+        self.destination.stamps.add(plan.rows)
+        if self.destination.current:  # so that a refusal does not waste the reading
+            self.destination.save_stamps()
+
+    def _raw_of(self, store: Store, raw: Survey) -> Survey:
+        """What the raw data hold of a store's selection, which may be wider than the one that is being built."""
+        old, new = store.recipe, raw.plan.recipe
+        if old.dataset != new.dataset:
+            return Survey(replace(raw.plan, rows=new_rows(0)), set(), [])
+        if self.choice.drop or old.is_selected_by(new):
+            return raw
+        wider = copy.copy(self.release)
+        names = ("protocol", "splits", "subjects", "cameras", "stride", "annotations")
+        wider.selection = replace(wider.selection, **{name: getattr(old, name) for name in names})
+        found = survey(self.workers, wider, old, True, self.progress)
+        self.destination.stamps.fill_in(found.plan.rows)
+        return found
+
+
+def _require_agreement(release: Release, raw: Survey) -> None:
+    if contradictions := [str(check) for check in raw.failed_checks if check.confirmed]:
+        raise GazeprepError(
+            f"{len(contradictions)} self-checks of {release.root} contradict the reader, so labels would be wrong:\n  "
+            + "\n  ".join(contradictions[:10])
+            + f"\nNothing was written. `gazeprep check {release.name}` shows all; --subjects leaves some out."
+        )
+    for check in raw.failed_checks[:5]:
+        log.warning("unconfirmed self-check: %s", check)
+
+
+def _require_no_later_revision(store: Store, plan: Plan) -> None:
+    if any(store.attrs.revisions.get(part, 1) > number for part, number in plan.revisions.items()):
+        raise StoreError(f"{store.path} was made by a later release, whose rows are better: upgrade gazeprep")
+
+
+def _require_rows(release: Release, plan: Plan) -> None:
+    if not len(plan.rows):
+        reasons = sorted({reason for counts in plan.skipped.values() for reason in counts})
+        reasons += ["{file}: {detail}".format(**problem) for problem in plan.problems[:3]]
+        raise GazeprepError(f"{release.root} has no usable sample ({'; '.join(reasons) or 'no annotation rows'})")

@@ -1,0 +1,101 @@
+"""What identifies rows, in a store or in raw data: their keys, and digests of what they are made from."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import xxhash
+
+from gazeprep._util.arrays import Array, lookup, run_starts
+from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.status import BAD_MEDIA, Status
+from gazeprep.store.reader import Store
+from gazeprep.store.verify import Damage
+
+STREAM_FIELDS = ("subject", "recording", "camera_id")
+# These four are stored as arrays of the same names; docs/store.md describes them.
+DIGESTS = ("digest", "label_digest", "media_digest", "media_size")
+IDENTITY = [
+    ("stream", object),  # (subject, recording, camera_id); consecutive rows share one tuple
+    ("frame", np.int64),
+    ("key", np.uint64),  # a hash of the two above; 0 where damage hides them
+    ("digest", np.uint64),
+    ("label_digest", np.uint64),
+    ("media_digest", np.uint64),
+    ("media_size", np.int64),
+    ("status", np.uint8),
+]
+_STORED_ROW = np.dtype([*IDENTITY, ("intact", bool)])
+_LISTED = 20
+
+
+def set_keys(rows: Array, columns: Mapping[str, Array]) -> None:
+    """Fill in `stream`, `frame` and `key` of `rows`, from columns named like the fields of a store's key."""
+    fields = [columns[name] for name in STREAM_FIELDS]
+    starts = run_starts(*fields)
+    lengths = np.diff(starts, append=len(rows))
+    streams = list(zip(*(field[starts].tolist() for field in fields), strict=True))
+    hashes = np.array([xxhash.xxh3_64_intdigest(ascii(stream).encode()) for stream in streams], np.uint64)
+    rows["stream"] = np.repeat(np.fromiter(streams, object, len(streams)), lengths)
+    rows["frame"] = columns["frame"]
+    rows["key"] = np.repeat(hashes, lengths) + rows["frame"].astype(np.uint64)
+
+
+def inventory(store: Store, damaged: Sequence[Damage] = ()) -> Array:
+    """One record for each row of a store: the fields of IDENTITY, and `intact`.
+
+    A digest that the store does not have is 0. Rows that are `damaged`, or whose labels cannot be read, are not intact.
+    """
+    rows = np.zeros(len(store), _STORED_ROW)
+    for start in range(0, len(store), store.label_chunk):
+        part = slice(start, start + store.label_chunk)
+        try:
+            set_keys(rows[part], {name: store.read(name, part) for name in (*STREAM_FIELDS, "frame")})
+            for name in ("status", *DIGESTS):
+                rows[name][part] = store.read(name, part) if name in store else 0
+        except StoreError:
+            continue
+        rows["intact"][part] = True
+    for damage in damaged:
+        rows["intact"][damage.start : damage.stop] = False
+    return rows
+
+
+def has_content(rows: Array) -> Array:
+    """Which rows were made from a frame, as opposed to noting a bad file or not being written yet."""
+    return (rows["key"] != 0) & ~np.isin(rows["status"], [*BAD_MEDIA, Status.NOT_WRITTEN])
+
+
+def describe(rows: Array) -> str:
+    """Rows for a message, one subject a line: how many, and from which recordings."""
+    by_subject: dict[str, Counter[str]] = {}
+    for (subject, recording, _), count in Counter(rows["stream"].tolist()).items():
+        by_subject.setdefault(subject, Counter())[recording] += count
+    lines = [
+        f"{subject}: {recordings.total()} rows of {_first_of(list(recordings), ', ')}"
+        for subject, recordings in by_subject.items()
+    ]
+    return "\n  " + _first_of(lines, "\n  ") + "\n"
+
+
+def _first_of(items: list[str], separator: str) -> str:
+    more = [f"and {len(items) - _LISTED} more"] if len(items) > _LISTED else []
+    return separator.join(items[:_LISTED] + more)
+
+
+def require_rows_kept(old: Store, new: Array, dataset: str) -> None:
+    """Refuse to replace a store by one that lacks some of its rows.
+
+    Args:
+        old: The store that would be replaced.
+        new: The rows that will still be there, or that can be made again.
+        dataset: The dataset that `new` belongs to.
+    """
+    rows = inventory(old)
+    absent = (lookup(rows["key"], new["key"][has_content(new)]) < 0) | (old.recipe.dataset != dataset)
+    lost = rows[absent & has_content(rows)]
+    if len(lost):
+        raise GazeprepError(
+            f"{old.path} has {len(lost)} rows that its replacement lacks:{describe(lost)}"
+            "Choose another place, or give them up with --drop-missing."
+        )
