@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from gazeprep.errors import UsageError
+from gazeprep.view_table import EYE_VIEWS, MODES, get_view
 
 MAX_SIZE = 1024
 MAX_MARGIN = 1.0
@@ -85,8 +86,8 @@ class Recipe:
 
     @property
     def views(self) -> tuple[str, ...]:
-        faces = ("crop", "norm") if self.mode == "both" else (self.mode,)
-        return faces + (("eye_left", "eye_right") if self.eyes else ())
+        """The names of the views: the mode's faces, then any eyes."""
+        return MODES[self.mode] + (EYE_VIEWS if self.eyes else ())
 
     @property
     def context_border(self) -> int:
@@ -96,18 +97,19 @@ class Recipe:
     @property
     def images(self) -> dict[str, tuple[int, int]]:
         """The width and height of each image array."""
-        sizes = {
-            f"{view}/image": self.eyes if self.eyes and view.startswith("eye") else (self.size, self.size)
-            for view in self.views
-        }
+        views = [get_view(name) for name in self.views]
+        face = (self.size, self.size)
+        sizes = {view.array("image"): self.eyes if self.eyes and view.eye is not None else face for view in views}
         if self.margin:
-            sizes["crop/context"] = (self.size + 2 * self.context_border,) * 2
+            side = self.size + 2 * self.context_border
+            sizes |= {view.array("context"): (side, side) for view in views if view.has_context}
         return sizes
 
     @property
     def fits_pose(self) -> bool:
         """Whether the detector goes on to landmarks and a head pose."""
-        return self.detector != "gt" and (self.views != ("crop",) or self.box == "keypoints")
+        needs_pose = self.box == "keypoints" or any(get_view(name).needs_pose for name in self.views)
+        return self.detector != "gt" and needs_pose
 
     def canonical(self) -> "Recipe":
         """With the options that have no effect at their defaults, so that equal stores have equal recipes."""

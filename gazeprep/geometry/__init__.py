@@ -10,7 +10,7 @@ from gazeprep.geometry.camera import (
     undistort,
 )
 from gazeprep.geometry.crop import crop_rotation, crop_warp, keypoint_box, square_box
-from gazeprep.geometry.normalization import eye_warp, face_warp, norm_rotation, norm_warp
+from gazeprep.geometry.normalization import norm_rotation, norm_warp
 from gazeprep.geometry.rotations import (
     angle_between,
     gaze_to_pitchyaw,
@@ -33,8 +33,6 @@ __all__ = [
     "crop_rotation",
     "crop_warp",
     "distort",
-    "eye_warp",
-    "face_warp",
     "fold_radius_squared",
     "gaze_to_pitchyaw",
     "geodesic_distance",

@@ -19,13 +19,3 @@ def norm_warp(origin: Array, rotation: Array, K: Array, focal: float, distance: 
     scaled = rotation.copy()
     scaled[..., 2, :] *= distance / np.linalg.norm(origin, axis=-1, keepdims=True)
     return patch_K @ scaled @ np.linalg.inv(K)
-
-
-def face_warp(origin: Array, rotation: Array, K: Array, size: int) -> Array:
-    """ETH-XGaze's framing: 140 mm across at every size."""
-    return norm_warp(origin, rotation, K, 960 * size / 448, 300, (size, size))
-
-
-def eye_warp(centre: Array, rotation: Array, K: Array, size: tuple[int, int]) -> Array:
-    """MPIIGaze's framing: 37.5 mm across at every width."""
-    return norm_warp(centre, rotation, K, 960 * size[0] / 60, 600, size)

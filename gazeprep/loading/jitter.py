@@ -10,13 +10,13 @@ import torch
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
 from gazeprep.errors import UsageError
-from gazeprep.geometry import crop_rotation, crop_warp, gaze_to_pitchyaw, square_box, transform_pixels
+from gazeprep.geometry import crop_warp, gaze_to_pitchyaw, square_box
 from gazeprep.loading.dataset import GazeDataset, Item, StoreLike, channels_first
 from gazeprep.loading.shared import SharedArray
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import crc_name
 from gazeprep.views.damage import jitter_box
-from gazeprep.views.framing import black_out_around
+from gazeprep.views.framing import black_out_around, context_warp, frame_crop
 
 _CONTEXT = "crop/context"
 # A side moves by the shift and by half the growth.
@@ -70,12 +70,11 @@ class JitteredCrops(GazeDataset):
         run_index, row, frame = self._places.array[index, :3].tolist()
         number, run = self._runs[run_index]
         store, values = self.stores[number], self._geometry.array[index]
-        recipe, square = store.recipe, square_box(bbox)
+        recipe = store.recipe
         K, head, gaze = values[4:13].reshape(3, 3), values[13:22].reshape(3, 3), values[22:25]
 
-        warp = crop_warp(square, recipe.size)
-        to_context = crop_warp(square_box(values[:4]), recipe.size) @ np.linalg.inv(warp)
-        to_context[:2, 2] += recipe.context_border
+        rotation, warp, square = frame_crop(bbox, K, recipe)
+        to_context = context_warp(crop_warp(square_box(values[:4]), recipe.size) @ np.linalg.inv(warp), recipe)
         # Cubic, since a second bilinear resampling would make training crops softer than test crops.
         image = cv2.warpAffine(
             store.image(_CONTEXT, row, int(values[25])),
@@ -85,8 +84,7 @@ class JitteredCrops(GazeDataset):
             borderMode=cv2.BORDER_REPLICATE,
         )
         if recipe.square == "pad":
-            black_out_around(image, transform_pixels(bbox.reshape(2, 2), warp).ravel())
-        rotation = crop_rotation(bbox if recipe.square == "pad" else square, K)
+            black_out_around(image, bbox, warp)
         gaze = rotation @ gaze
         labels = {"gaze": gaze, "pitchyaw": gaze_to_pitchyaw(gaze), "head": rotation @ head, "rotation": rotation}
         return {

@@ -5,12 +5,21 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
 from gazeprep.geometry import gaze_to_pitchyaw, rotate, unit
-from gazeprep.views.framing import EYE_INDEX
+from gazeprep.view_table import get_view
 
 _CAMERA = ("K", "head", "origin", "target", "gaze", "keypoints", "eyes", "landmarks", "screen_target")
 
 
 def annotation_arrays(table: Table, dataset: str) -> dict[str, Array]:
+    """Name a table's columns as the store does.
+
+    Args:
+        table: N rows, with their pixel coordinates in the ideal frame.
+        dataset: The name with which each key starts.
+
+    Returns:
+        `key` and its fields, `split`, `time`, `camera/*` and `extra/*`, each (N, ...).
+    """
     keys = [
         "/".join((dataset, *map(str, fields))) for fields in zip(*(table[name] for name in KEY_FIELDS), strict=True)
     ]
@@ -23,10 +32,19 @@ def annotation_arrays(table: Table, dataset: str) -> dict[str, Array]:
 
 
 def view_labels(view: str, arrays: dict[str, Array]) -> dict[str, Array]:
-    """Gaze and head pose in a view. A failed view has a NaN rotation, and so NaN labels."""
+    """Rotate gaze and head pose from the camera frame into a view. An eye's gaze starts at that eye.
+
+    Args:
+        view: The view's name.
+        arrays: N rows of a store's arrays by name, with `camera/*` and the view's rotation.
+
+    Returns:
+        The view's `gaze` (N, 3), `pitchyaw` (N, 2) in radians and `head` (N, 3, 3), by array name. They are NaN
+        where the rotation is, as in a view that failed.
+    """
     rotation, gaze = arrays[f"{view}/rotation"], arrays["camera/gaze"]
-    if view in EYE_INDEX:
-        from_eye = unit(arrays["camera/target"] - arrays["camera/eyes"][:, EYE_INDEX[view]])
+    if (eye := get_view(view).eye) is not None:
+        from_eye = unit(arrays["camera/target"] - arrays["camera/eyes"][:, eye])
         gaze = np.where(np.isnan(from_eye), gaze, from_eye)  # a direction without a target serves both eyes
     gaze = rotate(rotation, gaze)
     return {

@@ -66,7 +66,7 @@ def test_normalization_matches_the_official_xgaze_output(shared):
         head = g.rotvec_to_matrix(given["head_rvec"])
         origin = head @ XGAZE_CENTRE + given["head_tvec"]
         rotation = g.norm_rotation(origin, head)
-        warp = g.face_warp(origin, rotation, storage.getNode("Camera_Matrix").mat(), 448)
+        warp = g.norm_warp(origin, rotation, storage.getNode("Camera_Matrix").mat(), 960, 300, (448, 448))
         np.testing.assert_allclose(rotation, expected["face_mat_norm"], atol=1e-8)
         gaze = g.rotate(rotation, given["gaze_target"] - origin)
         np.testing.assert_allclose(g.gaze_to_pitchyaw(gaze), expected["face_gaze"], atol=1e-8)
