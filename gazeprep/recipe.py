@@ -7,6 +7,7 @@ import re
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
+from gazeprep.detector_table import DETECTORS
 from gazeprep.errors import UsageError
 from gazeprep.view_table import EYE_VIEWS, MODES, get_view
 
@@ -109,7 +110,7 @@ class Recipe:
     def fits_pose(self) -> bool:
         """Whether the detector goes on to landmarks and a head pose."""
         needs_pose = self.box == "keypoints" or any(get_view(name).needs_pose for name in self.views)
-        return self.detector != "gt" and needs_pose
+        return needs_pose and DETECTORS[self.detector].loader is not None
 
     def canonical(self) -> "Recipe":
         """With the options that have no effect at their defaults, so that equal stores have equal recipes."""

@@ -1,1 +1,1 @@
-"""Finding the subject with InsightFace."""
+"""Finding faces: the `Detector` protocol, InsightFace, and the search for the subject."""

@@ -38,11 +38,7 @@ class IdealFrame:
         self.frame, self.K, self.lens = frame, K, lens
         self._border = cv2.BORDER_CONSTANT if black_outside else cv2.BORDER_REPLICATE
         self.size = frame.header.size
-        self._hidden: Array | None = None
-
-    def hide(self, bbox: Array) -> None:
-        """Black out this box in all that is rendered from now on."""
-        self._hidden = bbox
+        self.occluded: Array | None = None
 
     def window(self, warp: Array, size: tuple[int, int]) -> Window:
         """For a patch of `size` (width, height) into which `warp` takes ideal-frame pixels."""
@@ -75,9 +71,9 @@ class IdealFrame:
         """RGB patches, from one decoding that is fine enough for all of them, and reduced by `shrink` at most."""
         shrink = min(shrink, *(window.shrink for window in windows))
         pixels, factor = self.frame.decode(shrink, max(window.bounds[3] for window in windows))
-        if self._hidden is not None:
+        if self.occluded is not None:
             pixels = pixels.copy()
-            corners = distort(self._hidden[[[0, 1], [2, 1], [2, 3], [0, 3]],], self.K, self.lens)
+            corners = distort(self.occluded[[[0, 1], [2, 1], [2, 3], [0, 3]],], self.K, self.lens)
             corners = (transform_pixels(corners, self.frame.upright_to_stored) + 0.5) / factor - 0.5
             cv2.fillConvexPoly(pixels, np.rint(corners).astype(np.int32), (0, 0, 0))
         return [_resample(pixels, factor, window, self._border) for window in windows]

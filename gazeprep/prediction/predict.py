@@ -20,7 +20,8 @@ from gazeprep.datasets.custom_media import is_media
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.table import Table
-from gazeprep.detect.models import Models, load_models
+from gazeprep.detect.detector import Detector
+from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import DEFAULT_PACK, load_pack
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
@@ -136,7 +137,7 @@ def predict(
 
 def _framing(
     checkpoint: Checkpoint, detector_model: PathLike | None, landmarks: int | None, force: bool
-) -> tuple[Recipe, Models]:
+) -> tuple[Recipe, Detector]:
     options = build_options(checkpoint, detector_model, landmarks)
     named = options.pop("detector_model", DEFAULT_PACK)
     recipe = Recipe("custom", **options).canonical()
@@ -147,7 +148,7 @@ def _framing(
 
 
 class _Predictor:
-    def __init__(self, model: GazeModel, recipe: Recipe, models: Models, patches: bool):
+    def __init__(self, model: GazeModel, recipe: Recipe, models: Detector, patches: bool):
         self._model, self._recipe, self._models, self._patches = model, recipe, models, patches
         self.result = Prediction()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
-from gazeprep.detect.models import Detection, Models
+from gazeprep.detect.detector import Detection, Detector
 from gazeprep.detect.search import find_others, find_subject
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
@@ -16,98 +16,126 @@ from gazeprep.media.ideal import IdealFrame
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.views.damage import jitter_box, occluder, row_generator
-from gazeprep.views.faces import Face, annotated_face, annotated_subject, fitted_face, ideal_table
+from gazeprep.views.faces import Face, annotated_face, expected_face, fitted_face, ideal_table
 from gazeprep.views.framing import frame_views, render_views
 
-_EYE_PATCHES_PER_FACE = 4
+_EYE_PATCHES_PER_FACE = 4  # how many fit across a face
 
 
 @dataclass
 class Cut:
-    """One face in one frame, under the names of the store's arrays."""
+    """The patches of one face in one frame.
+
+    Attributes:
+        status: Whether the frame could be read and the face was found. Each view has a status of its own too.
+        arrays: One row of the store's arrays, by name: `detection/*`, each view's status, and the rotation, warp and
+            box of the views that are ok.
+        images: The RGB patches (height, width, 3) of the views that are ok, by array name.
+        fault: What is wrong with the media file, if anything.
+    """
 
     status: Status
-    arrays: dict[str, Any] = field(default_factory=dict)  # detection/*, <view>/status, rotation and warp, crop/bbox
+    arrays: dict[str, Any] = field(default_factory=dict)
     images: dict[str, Array] = field(default_factory=dict)
-    fault: str | None = None  # what is wrong with the media
+    fault: str | None = None
 
 
 class Cutter:
-    """Cuts the rows of one table. `table` has its pixel coordinates in the ideal frame."""
+    """Cuts patches for the rows of one table.
 
-    def __init__(self, table: Table, recipe: Recipe, models: Models | None):
+    Args:
+        table: The annotations, as a reader gives them.
+        recipe: Which patches to make.
+        detector: Finds the faces. With None, the annotations frame them.
+
+    Attributes:
+        table: That table, with its pixel coordinates in the ideal frame.
+    """
+
+    def __init__(self, table: Table, recipe: Recipe, detector: Detector | None):
         self.table = table = ideal_table(table, recipe.undistort)
-        self._recipe, self._models = recipe, models
-        self._labelled = (finite_rows(table["gaze"]) | finite_rows(table["target"]) | finite_rows(table["head"])) | any(
-            name.startswith(EXTRA) for name in table.columns
-        )
+        self._recipe, self._detector = recipe, detector
+        self._labelled = finite_rows(table["gaze"]) | finite_rows(table["target"]) | finite_rows(table["head"])
+        self._labelled |= any(name.startswith(EXTRA) for name in table.columns)
         # Annotated faces are framed all at once, which costs next to nothing per row.
         self._framed = None
         if recipe.prenormalized:
-            scale = np.ones((len(table), 3))
-            scale[:, :2] = recipe.size / table["size"]
+            scale = np.column_stack([recipe.size / table["size"], np.ones(len(table))])
             self._framed = {"norm/rotation": table["camera_to_norm"], "norm/warp": scale[:, None] * np.eye(3)}
-        elif models is None and not recipe.box_noise:
+        elif detector is None and not recipe.box_noise:
             self._framed = frame_views(annotated_face(table, slice(None)), table["K"], recipe)
 
     def cut_all(self, frames: Iterable[Frame | MediaError]) -> Iterator[Cut]:
-        for row, frame in enumerate(frames):
-            yield self.cut(row, frame)[0]
+        """The subject's cut for each row in turn, given each row's frame or the reason why it has none."""
+        return (self.cut(row, frame)[0] for row, frame in enumerate(frames))
 
     def cut(self, row: int, frame: Frame | MediaError, bystanders: bool = False) -> list[Cut]:
-        """The subject's cut, which may be a failure; with `bystanders`, then one for each other face."""
+        """Cut one frame.
+
+        Args:
+            row: The frame's row in the table.
+            frame: The frame, or the reason why there is none.
+            bystanders: Whether to cut the other faces that the detector finds too.
+
+        Returns:
+            The subject's cut, which may be a failure, then those of any bystanders, largest first.
+        """
         try:
             if isinstance(frame, MediaError):
                 raise frame.with_traceback(None)
             ideal = self.ideal(row, frame)
             face = annotated_face(self.table, row)
-            if self._models is None:
-                return [self._cut_face(row, ideal, face, None)]
-            subject = annotated_subject(face, ideal.K)
-            pixels = max(self._recipe.size, _EYE_PATCHES_PER_FACE * (self._recipe.eyes or (0,))[0])
-            found = find_subject(self._models, ideal, subject, bool(self._labelled[row]), pixels)
+            if self._detector is None:
+                return [self._cut_views(row, ideal, self._damage(row, ideal, face), {})]
+            eye_width = self._recipe.eyes[0] if self._recipe.eyes else 0
+            pixels = max(self._recipe.size, _EYE_PATCHES_PER_FACE * eye_width)
+            found = find_subject(self._detector, ideal, expected_face(face, ideal.K), bool(self._labelled[row]), pixels)
             if isinstance(found, Status):
                 return [self._failure(found)]
-            cuts = [self._cut_detection(row, ideal, found)]
-            others = find_others(self._models, ideal, found) if bystanders else []
-            return cuts + [self._cut_detection(row, ideal, other) for other in others]
+            cuts = [self._cut_detection(self._detector, row, ideal, found)]
+            others = find_others(self._detector, ideal, found) if bystanders else []
+            return cuts + [self._cut_detection(self._detector, row, ideal, other) for other in others]
         except MediaError as error:
-            return [replace(self._failure(error.status), fault=str(error))]
+            return [self._failure(error.status, str(error))]
 
     def ideal(self, row: int, frame: Frame) -> IdealFrame:
+        """The frame as the pinhole camera of this row would see it."""
         # A ready-made patch is resized edge to edge, and its edge is not the picture's.
         return IdealFrame(frame, self.table["K"][row], self.table["lens"][row], not self._recipe.prenormalized)
 
-    def _failure(self, status: Status) -> Cut:
-        return Cut(status, {f"{view}/status": status for view in self._recipe.views})
+    def _failure(self, status: Status, fault: str | None = None) -> Cut:
+        return Cut(status, {f"{view}/status": status for view in self._recipe.views}, fault=fault)
 
-    def _cut_detection(self, row: int, ideal: IdealFrame, found: Detection) -> Cut:
-        unknown = np.full((3, 3), np.nan)
-        return self._cut_face(row, ideal, Face(found.bbox, unknown[0], unknown, unknown[:2]), found)
+    def _damage(self, row: int, ideal: IdealFrame, face: Face) -> Face:
+        """Apply the recipe's occlusion to the frame, and its box noise to the face."""
+        if not (self._recipe.box_noise or self._recipe.occlusion) or not np.isfinite(face.bbox).all():
+            return face
+        rng = row_generator(self._recipe.seed, "/".join(str(self.table[name][row]) for name in KEY_FIELDS))
+        if self._recipe.occlusion:
+            ideal.occluded = occluder(face.bbox, self._recipe.occlusion, rng)
+        return replace(face, bbox=jitter_box(face.bbox, self._recipe.box_noise, rng))
 
-    def _cut_face(self, row: int, ideal: IdealFrame, face: Face, found: Detection | None) -> Cut:
-        recipe, arrays = self._recipe, dict[str, Any]()
-        if (recipe.box_noise or recipe.occlusion) and np.isfinite(face.bbox).all():
-            rng = row_generator(recipe.seed, "/".join(str(self.table[name][row]) for name in KEY_FIELDS))
-            if recipe.occlusion:
-                ideal.hide(occluder(face.bbox, recipe.occlusion, rng))
-            face = replace(face, bbox=jitter_box(face.bbox, recipe.box_noise, rng))
-        if found and self._models:
-            arrays = {"detection/bbox": face.bbox, "detection/score": found.score}
-            points = arrays["detection/keypoints"] = found.keypoints
-            if recipe.fits_pose:
-                if recipe.landmarks == 106:
-                    points = arrays["detection/landmarks"] = self._models.landmarks(ideal, face.bbox)
-                fitted = fitted_face(points, ideal.K)
-                face = fitted if recipe.box == "keypoints" else replace(fitted, bbox=face.bbox)
-                arrays |= {"detection/head": face.head, "detection/origin": face.origin}
+    def _cut_detection(self, detector: Detector, row: int, ideal: IdealFrame, found: Detection) -> Cut:
+        """Fit a head pose to a detected face if the recipe needs one, and cut its views."""
+        face = self._damage(row, ideal, Face(found.bbox))
+        arrays = {"detection/bbox": face.bbox, "detection/score": found.score, "detection/keypoints": found.keypoints}
+        if self._recipe.fits_pose:
+            points = found.keypoints
+            if self._recipe.landmarks == 106:
+                points = arrays["detection/landmarks"] = detector.landmarks(ideal, face.bbox)
+            fitted = fitted_face(points, ideal.K)
+            face = fitted if self._recipe.box == "keypoints" else replace(fitted, bbox=face.bbox)
+            arrays |= {"detection/head": face.head, "detection/origin": face.origin}
+        return self._cut_views(row, ideal, face, arrays)
 
+    def _cut_views(self, row: int, ideal: IdealFrame, face: Face, arrays: dict[str, Any]) -> Cut:
+        """Frame and render a face's views, and add their geometry and status to `arrays`."""
         if self._framed is None:
-            framed = frame_views(face, ideal.K, recipe)
+            framed = frame_views(face, ideal.K, self._recipe)
         else:
             framed = {name: values[row] for name, values in self._framed.items()}
-        images, statuses = render_views(ideal, framed, recipe, face.bbox)
-        if recipe.prenormalized:
+        images, statuses = render_views(ideal, framed, self._recipe, face.bbox)
+        if self._recipe.prenormalized:
             del framed["norm/warp"]  # it starts from the patch; the one from the ideal frame is unknown
         arrays |= {name: value for name, value in framed.items() if statuses[name.partition("/")[0]] == Status.OK}
         return Cut(Status.OK, arrays | {f"{view}/status": status for view, status in statuses.items()}, images)

@@ -1,12 +1,12 @@
 """The face that views are framed on, from annotations or from a detection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import Table
-from gazeprep.detect.search import Subject
+from gazeprep.detect.search import ExpectedFace
 from gazeprep.geometry import keypoint_box, project, undistort
 from gazeprep.geometry.face_models import (
     XGAZE_CENTRE,
@@ -27,25 +27,41 @@ _MODEL_OF_5 = np.concatenate([eye_centres(XGAZE_KEYPOINTS), [XGAZE_NOSE_TIP], XG
 
 @dataclass(frozen=True)
 class Face:
-    """NaN for whatever is unknown."""
+    """A face in one frame, or a batch of faces. Whatever is unknown is NaN.
 
-    bbox: Array  # in the ideal frame; not yet square
-    origin: Array
-    head: Array
-    eyes: Array
+    Attributes:
+        bbox: x1, y1, x2, y2 (..., 4) in ideal-frame pixels. It need not be square.
+        origin: The face's centre (..., 3) in camera-frame millimetres.
+        head: The rotation (..., 3, 3) from the head frame to the camera.
+        eyes: The centres (..., 2, 3) of the subject's right and left eye, in camera-frame millimetres.
+    """
+
+    bbox: Array
+    origin: Array = field(default_factory=lambda: np.full(3, np.nan))
+    head: Array = field(default_factory=lambda: np.full((3, 3), np.nan))
+    eyes: Array = field(default_factory=lambda: np.full((2, 3), np.nan))
 
 
 def ideal_table(table: Table, use_lens: bool) -> Table:
-    """The table with its pixel coordinates in the ideal frame, and a `gt` box wherever one can be had."""
+    """Take a table's pixel coordinates from the raw picture to the ideal frame, and give each row a `gt` box.
+
+    Args:
+        table: The annotations, as a reader gives them.
+        use_lens: False treats the lens as ideal.
+
+    Returns:
+        A new table. Its `bbox` is the given box, or else one from the keypoints, or else from the eyes, or NaN.
+    """
     columns = dict(table.columns)
     K = table["K"]
     lens = columns["lens"] = table["lens"] if use_lens else np.zeros_like(table["lens"])
     for name in ("keypoints", "landmarks"):
         columns[name] = undistort(table[name], K, lens)
+    # A lens bends a given box, so each edge goes where its midpoint goes.
     x1, y1, x2, y2 = table["bbox"].T
     mid_x, mid_y = (x1 + x2) / 2, (y1 + y2) / 2
     edges = undistort(np.stack([x1, mid_y, mid_x, y1, x2, mid_y, mid_x, y2], axis=-1).reshape(-1, 4, 2), K, lens)
-    given = edges[:, [0, 1, 2, 3], [0, 1, 0, 1]]
+    given = np.column_stack([edges[:, 0, 0], edges[:, 1, 1], edges[:, 2, 0], edges[:, 3, 1]])
 
     keypoints = columns["keypoints"]
     centre = project(table["origin"][:, None], K)[:, 0]
@@ -59,21 +75,30 @@ def ideal_table(table: Table, use_lens: bool) -> Table:
 
 
 def annotated_face(table: Table, row: int | slice) -> Face:
+    """The face of one row of an `ideal_table`, or the batch of faces of a slice of rows."""
     return Face(*(table[name][row] for name in ("bbox", "origin", "head", "eyes")))
 
 
-def annotated_subject(face: Face, K: Array) -> Subject | None:
-    """Where a detector should find this face, if the annotations say."""
+def expected_face(face: Face, K: Array) -> ExpectedFace | None:
+    """Where a detector should find an annotated face, given the intrinsics (3, 3). None if nothing tells."""
     if face.origin[2] > 0:
         # From the distance, since a box from keypoints narrows as the head turns.
-        return Subject(project(face.origin[None], K)[0], float(K[1, 1] * DETECTED_BOX_MM / face.origin[2]))
+        return ExpectedFace(project(face.origin[None], K)[0], float(K[1, 1] * DETECTED_BOX_MM / face.origin[2]))
     side = float((face.bbox[2:] - face.bbox[:2]).max())
     # Halfway between the two framings, as a given box may follow either.
-    return Subject((face.bbox[:2] + face.bbox[2:]) / 2, side * _DETECTED_TO_GT**0.5) if side > 0 else None
+    return ExpectedFace((face.bbox[:2] + face.bbox[2:]) / 2, side * _DETECTED_TO_GT**0.5) if side > 0 else None
 
 
 def fitted_face(points: Array, K: Array) -> Face:
-    """XGaze's generic face, posed to fit 106 landmarks or a detector's five points, with a box framed like `gt`."""
+    """Pose XGaze's generic face to fit detected points.
+
+    Args:
+        points: 106 landmarks (106, 2) or a detector's five points (5, 2), in ideal-frame pixels.
+        K: The intrinsics (3, 3).
+
+    Returns:
+        The face, with a box framed like `gt`. All NaN if no pose fits.
+    """
     if len(points) == 5:
         head, translation = fit_pose(_MODEL_OF_5, points, K)
     else:

@@ -115,9 +115,10 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
 def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     from gazeprep.datasets.frames import FrameReader
     from gazeprep.datasets.registry import make_selection, open_release
+    from gazeprep.detect.detector import Detection
     from gazeprep.detect.models import load_models
     from gazeprep.detect.packs import load_pack
-    from gazeprep.detect.search import Detection, find_subject
+    from gazeprep.detect.search import find_subject
     from gazeprep.loading.dataset import channels_first
     from gazeprep.media.frame import ArrayFrame
     from gazeprep.media.ideal import IdealFrame
@@ -158,7 +159,7 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
             found = timed(view, "Detector", find_subject, detector, ideal, None, False, model.size)
             if not isinstance(found, Detection):
                 continue
-            face = Face(found.bbox, *[np.empty(0)] * 3)
+            face = Face(found.bbox)
             if view == "norm":
                 points = found.keypoints
                 if pack.landmarks:

@@ -2,6 +2,7 @@ import functools
 import http.server
 import shutil
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -12,12 +13,14 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy.spatial.transform import Rotation
 
 import gazeprep
-from gazeprep.detect.models import describe_device, load_models
+from gazeprep.detect.detector import load_detector
+from gazeprep.detect.models import describe_device
 from gazeprep.detect.packs import load_pack
-from gazeprep.detect.search import Subject, find_others, find_subject, overlap
+from gazeprep.detect.search import ExpectedFace, find_others, find_subject, overlap
 from gazeprep.errors import GazeprepError
 from gazeprep.media.frame import ArrayFrame
 from gazeprep.media.ideal import IdealFrame
+from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from support.geometry import aligned_by_scipy
 from support.stores import edit_field
@@ -31,7 +34,7 @@ def ideal(bgr):
 
 @pytest.fixture(scope="module")
 def models(detector_pack):
-    return load_models(load_pack(detector_pack, with_landmarks=False))
+    return load_detector("insightface", load_pack(detector_pack, with_landmarks=False))
 
 
 @pytest.fixture(scope="module")
@@ -59,11 +62,11 @@ def test_a_bystander_never_gets_the_label(shared, models, stock):
     assert len(boxes) > 1
     assert find_subject(models, ideal(picture), None, True, 256) == Status.AMBIGUOUS_FACE
     for box in boxes:
-        subject = Subject((box[:2] + box[2:]) / 2, box[3] - box[1])
+        subject = ExpectedFace((box[:2] + box[2:]) / 2, box[3] - box[1])
         assert overlap(find_subject(models, ideal(picture), subject, True, 256).bbox, box) > 0.8
         hidden = cv2.rectangle(picture.copy(), box[:2].astype(int) - 15, box[2:].astype(int) + 15, (90, 90, 90), -1)
         assert find_subject(models, ideal(hidden), subject, True, 256) == Status.WRONG_FACE
-        far_behind = Subject(subject.centre, subject.side / 3)  # this face covers the subject's
+        far_behind = ExpectedFace(subject.centre, subject.side / 3)  # this face covers the subject's
         assert find_subject(models, ideal(picture), far_behind, True, 256) == Status.WRONG_FACE
     assert find_subject(models, ideal(picture * 0), subject, True, 256) == Status.NO_FACE
 
@@ -154,6 +157,15 @@ def test_five_points_give_about_the_annotated_pose_and_framing(releases, run_bui
 def test_a_pack_without_landmarks_says_what_to_do(releases, run_build, detector_pack):
     with pytest.raises(GazeprepError, match="--landmarks 5"):
         run_build(releases("mpii"), detector="insightface", detector_model=detector_pack)
+
+
+def test_only_a_real_detector_fits_a_pose_and_only_where_it_is_needed():
+    assert load_detector("gt", None) is None
+    assert not Recipe("mpii", "both").fits_pose
+    crops = Recipe("mpii", "crop", detector="insightface")
+    assert not crops.fits_pose
+    for change in ({"mode": "norm"}, {"eyes": (60, 36)}, {"box": "keypoints"}):
+        assert replace(crops, **change).fits_pose
 
 
 def test_a_fall_to_the_cpu_is_told_apart():

@@ -137,13 +137,13 @@ def test_occlusion_blacks_out_its_share_of_both_views_and_leaves_the_labels(buil
 def test_the_landmark_model_sees_the_damage(releases, detector_pack, damage):
     from gazeprep.datasets.frames import FrameReader
     from gazeprep.datasets.registry import make_selection, open_release
-    from gazeprep.detect.models import Models
+    from gazeprep.detect.models import InsightFace
     from gazeprep.detect.packs import load_pack
     from gazeprep.geometry import crop_warp, square_box
     from gazeprep.recipe import Recipe
     from gazeprep.views.cutting import Cutter
 
-    class Watching(Models):
+    class Watching(InsightFace):
         """The test pack has no 106-point model, so this notes what one would be shown."""
 
         def landmarks(self, ideal, bbox):
