@@ -9,8 +9,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep.detect.detector import Detection
 from gazeprep.detect.packs import Pack
-from gazeprep.geometry import crop_warp, square_box, transform_pixels
-from gazeprep.media.ideal import IdealFrame, scaling
+from gazeprep.geometry import crop_warp, resize_warp, square_box, transform_pixels
+from gazeprep.media.ideal import IdealFrame
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _LANDMARK_INPUT, _LANDMARK_CONTEXT = 192, 1.5  # the 106-point model sees 1.5 boxes at 192 px
@@ -43,11 +43,11 @@ class InsightFace:
         """The faces in the whole frame, shown `longest_side` pixels long. See `Detector.detect_whole`."""
         scale = longest_side / max(ideal.size)
         width, height = (_GRID * math.ceil(side * scale / _GRID - 1e-9) for side in ideal.size)
-        return self._detect(ideal, scaling(scale), (width, height), shrink)
+        return self._detect(ideal, resize_warp(scale), (width, height), shrink)
 
     def detect_around(self, ideal: IdealFrame, face: Detection, longest_side: int, size: int) -> list[Detection]:
         """The faces in `size` pixels about `face`. See `Detector.detect_around`."""
-        warp = scaling(longest_side / max(ideal.size))
+        warp = resize_warp(longest_side / max(ideal.size))
         centre = transform_pixels(face.bbox.reshape(2, 2), warp).mean(axis=0)
         # A window that starts on the grid gives nearly the boxes of the whole input.
         warp[:2, 2] -= _GRID * np.rint((centre - size / 2) / _GRID)

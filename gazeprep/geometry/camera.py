@@ -14,39 +14,55 @@ _NEWTON_STEPS = 20
 
 
 def intrinsics_from_fov(fov_degrees: float, width: int, height: int) -> Array:
-    """K of a centred camera with square pixels whose field of view spans the picture's width."""
+    """K (3, 3) of a centred camera with square pixels, whose field of view spans the picture's `width` in pixels."""
     focal = width / 2 / np.tan(np.radians(fov_degrees) / 2)
     return np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
 
 
 def is_centred(K: Array, size: tuple[int, int]) -> bool:
-    """Whether the principal point lies about where a real camera with pictures of this size has it."""
+    """Whether the principal point of K (3, 3) lies near the centre of a picture of `size` (width, height)."""
     return bool((np.abs(K[:2, 2] / size - 0.5) < 0.08).all())
 
 
 def project(points: Array, K: Array) -> Array:
-    """Camera-frame points to ideal-frame pixels."""
+    """Camera-frame points (..., P, 3) to ideal-frame pixels (..., P, 2). Not finite for a point at depth 0."""
     pixels = points @ transpose(K)
     with np.errstate(invalid="ignore", divide="ignore"):
         return pixels[..., :2] / pixels[..., 2:]
 
 
 def transform_pixels(pixels: Array, homography: Array) -> Array:
+    """Pixels (..., P, 2) taken through a homography (..., 3, 3), such as a view's warp."""
     return project(_homogeneous(pixels), homography)
 
 
+def resize_warp(scale: float | Array) -> Array:
+    """The warp (3, 3) that resizes a picture edge to edge, by one factor or by two (2,) for its width and height."""
+    across, down = np.broadcast_to(scale, 2)
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+
+
 def pixel_rays(pixels: Array, K: Array) -> Array:
-    """Unit directions through ideal-frame pixels."""
+    """Camera-frame unit directions (..., P, 3) through ideal-frame pixels (..., P, 2)."""
     return unit(_homogeneous(np.stack(_to_plane(pixels, K), axis=-1)))
 
 
 def distort(pixels: Array, K: Array, lens: Array) -> Array:
-    """Ideal-frame pixels to pixels of the upright raw picture."""
-    return _to_pixels(*_bend(*_to_plane(pixels, K), lens), K)
+    """Ideal-frame pixels (..., P, 2) to pixels (..., P, 2) of the upright raw picture."""
+    return _to_pixels(*_distort_on_plane(*_to_plane(pixels, K), lens), K)
 
 
 def undistort(pixels: Array, K: Array, lens: Array) -> Array:
-    """Pixels of the upright raw picture to the ideal frame; NaN where no ideal pixel maps to them."""
+    """The inverse of `distort`, by Newton's method.
+
+    Args:
+        pixels: Pixels (..., P, 2) of the upright raw picture.
+        K: The intrinsics (..., 3, 3).
+        lens: k1, k2, p1, p2, k3 (..., 5).
+
+    Returns:
+        Ideal-frame pixels (..., P, 2). NaN where no ideal pixel within the lens's fold radius maps to the given one.
+    """
     if not lens.any():
         return pixels
     goal_x, goal_y = _to_plane(pixels, K)
@@ -54,11 +70,12 @@ def undistort(pixels: Array, K: Array, lens: Array) -> Array:
     x, y = goal_x, goal_y
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
-            bent_x, bent_y = _bend(x, y, lens)
-            dx, dy = bent_x - goal_x, bent_y - goal_y
+            distorted_x, distorted_y = _distort_on_plane(x, y, lens)
+            dx, dy = distorted_x - goal_x, distorted_y - goal_y
             unsettled = np.abs(dx) + np.abs(dy) > 1e-12
             if not unsettled.any():
                 break
+            # Newton's step, with the symmetric Jacobian [[xx, xy], [xy, yy]] of the distortion.
             r2 = x * x + y * y
             gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3))
             slope = 2 * (k1 + r2 * (2 * k2 + 3 * r2 * k3))
@@ -74,7 +91,10 @@ def undistort(pixels: Array, K: Array, lens: Array) -> Array:
 
 @lru_cache(maxsize=256)
 def fold_radius_squared(lens: tuple[float, ...]) -> float:
-    """The squared radius on the plane z = 1 at which the radial polynomial turns back, or infinity."""
+    """The squared radius on the plane z = 1 at which a lens's radial polynomial turns back, or infinity.
+
+    Past that radius the model would fold points back into the picture. `lens` is k1, k2, p1, p2, k3.
+    """
     k1, k2, _, _, k3 = lens
     roots = np.roots([7 * k3, 5 * k2, 3 * k1, 1])
     return float(min((root.real for root in roots if abs(root.imag) < 1e-12 and root.real > 0), default=np.inf))
@@ -94,7 +114,7 @@ def _to_pixels(x: Array, y: Array, K: Array) -> Array:
     return np.stack([u, K[..., 1, 1, None] * y + K[..., 1, 2, None]], axis=-1)
 
 
-def _bend(x: Array, y: Array, lens: Array) -> tuple[Array, Array]:
+def _distort_on_plane(x: Array, y: Array, lens: Array) -> tuple[Array, Array]:
     k1, k2, p1, p2, k3 = (lens[..., index, None] for index in range(5))
     r2 = x * x + y * y
     gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3)) + 2 * (p1 * y + p2 * x)

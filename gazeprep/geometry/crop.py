@@ -7,37 +7,71 @@ from gazeprep._util.arrays import Array
 
 
 def crop_rotation(bbox: ArrayLike, K: ArrayLike) -> Array:
-    """The rotation from the camera to the crop's virtual camera, for boxes (..., 4) as x1, y1, x2, y2.
+    """The rotation from the camera to a crop's virtual camera.
 
-    It takes the ray through the box's centre to the z axis and, under that constraint, the corner rays as near as
-    possible to those of a camera centred on the box. In closed form: the shortest such rotation, then a roll about z.
+    It is defined in "Normalization vs. Crops: Learning Gaze Representations via Constrained Rotation Optimization".
+    The crop is taken for the picture of a camera that has the box at its principal point. The rotation takes the ray
+    through the box's centre to the z axis and, under that constraint, the four corner rays as near as possible to
+    those of that camera. The paper calls an optimizer; this is the closed form:
+
+    1. The centre ray is the unit vector c = (x, y, z).
+    2. The shortest rotation that takes c to the z axis turns about c × (0, 0, 1). By Rodrigues' formula its rows are
+       (1 - x²/(1 + z), -xy/(1 + z), -x), (-xy/(1 + z), 1 - y²/(1 + z), -y) and c. Call it the tilt.
+    3. Every rotation that meets the constraint is the tilt, followed by a roll about z.
+    4. For tilted unit corner rays a and their goals b, minimizing Σ |roll(a) - b|² means maximizing Σ roll(a) · b.
+       A roll by θ leaves z alone, so this is cos θ Σ (ax bx + ay by) + sin θ Σ (ax by - ay bx) plus a constant.
+       It is largest where θ is the atan2 of the second sum and the first.
+
+    Args:
+        bbox: Boxes (..., 4) as x1, y1, x2, y2 in ideal-frame pixels.
+        K: The intrinsics (..., 3, 3), which broadcast against the boxes.
+
+    Returns:
+        Rotations (..., 3, 3). `rotation @ gaze` is the gaze in the crop, and the transpose leads back.
     """
     bbox, K = np.asarray(bbox, float), np.asarray(K, float)
     fx, skew, cx, fy, cy = K[..., 0, 0], K[..., 0, 1], K[..., 0, 2], K[..., 1, 1], K[..., 1, 2]
     x1, y1, x2, y2 = np.moveaxis(bbox, -1, 0)
+
+    # Step 1: the box's centre on the plane z = 1, and its ray.
     mid_y = ((y1 + y2) / 2 - cy) / fy
     mid_x = ((x1 + x2) / 2 - cx - skew * mid_y) / fx
     z = 1 / np.sqrt(mid_x**2 + mid_y**2 + 1)
     x, y = mid_x * z, mid_y * z
-    xx, xy, yy = 1 - x * x / (1 + z), -x * y / (1 + z), 1 - y * y / (1 + z)
 
+    # Step 2: the tilt's first two rows, each (3, ...).
+    tilt_x = np.array([1 - x * x / (1 + z), -x * y / (1 + z), -x])
+    tilt_y = np.array([-x * y / (1 + z), 1 - y * y / (1 + z), -y])
+
+    # Steps 3 and 4: the roll. Corners and goals lie on the plane z = 1, and `weight` gives both unit length.
     sine = cosine = np.zeros_like(z)
     for sign_x, sign_y in ((-1, -1), (1, -1), (-1, 1), (1, 1)):
         goal_y = sign_y * (y2 - y1) / (2 * fy)
         goal_x = (sign_x * (x2 - x1) / 2 - skew * goal_y) / fx
-        ray_x, ray_y = mid_x + goal_x, mid_y + goal_y
-        weight = 1 / np.sqrt((ray_x**2 + ray_y**2 + 1) * (goal_x**2 + goal_y**2 + 1))
-        turned_x, turned_y = xx * ray_x + xy * ray_y - x, xy * ray_x + yy * ray_y - y
-        sine = sine + weight * (turned_x * goal_y - turned_y * goal_x)
-        cosine = cosine + weight * (turned_x * goal_x + turned_y * goal_y)
+        corner_x, corner_y = mid_x + goal_x, mid_y + goal_y
+        weight = 1 / np.sqrt((corner_x**2 + corner_y**2 + 1) * (goal_x**2 + goal_y**2 + 1))
+        tilted_x = tilt_x[0] * corner_x + tilt_x[1] * corner_y + tilt_x[2]
+        tilted_y = tilt_y[0] * corner_x + tilt_y[1] * corner_y + tilt_y[2]
+        sine = sine + weight * (tilted_x * goal_y - tilted_y * goal_x)
+        cosine = cosine + weight * (tilted_x * goal_x + tilted_y * goal_y)
     roll = np.arctan2(sine, cosine)
-    s, c = np.sin(roll), np.cos(roll)
-    rows = [c * xx - s * xy, c * xy - s * yy, s * y - c * x, s * xx + c * xy, s * xy + c * yy, -s * x - c * y, x, y, z]
-    return np.stack(np.broadcast_arrays(*rows), axis=-1).reshape(*roll.shape, 3, 3)
+
+    # The roll after the tilt mixes the tilt's first two rows, and keeps the third.
+    row_x = np.cos(roll) * tilt_x - np.sin(roll) * tilt_y
+    row_y = np.sin(roll) * tilt_x + np.cos(roll) * tilt_y
+    return np.ascontiguousarray(np.moveaxis(np.array([row_x, row_y, [x, y, z]]), (0, 1), (-2, -1)))
 
 
 def crop_warp(bbox: Array, size: int) -> Array:
-    """Ideal-frame pixels to patch pixels: a scale and a shift that take the square's edges to the patch's edges."""
+    """The scale and shift that take a square's edges to a patch's edges.
+
+    Args:
+        bbox: Squares (..., 4) as x1, y1, x2, y2 in ideal-frame pixels.
+        size: The patch's side in pixels.
+
+    Returns:
+        Warps (..., 3, 3) from ideal-frame pixels to patch pixels.
+    """
     scale = size / (bbox[..., 2] - bbox[..., 0])
     warp = np.zeros((*scale.shape, 3, 3))
     warp[..., 0, 0] = warp[..., 1, 1] = scale
@@ -47,12 +81,21 @@ def crop_warp(bbox: Array, size: int) -> Array:
 
 
 def square_box(bbox: Array) -> Array:
-    """The box with its shorter side grown about its centre."""
+    """Boxes (..., 4) as x1, y1, x2, y2, each with its shorter side grown about its centre."""
     return _square((bbox[..., :2] + bbox[..., 2:]) / 2, (bbox[..., 2:] - bbox[..., :2]).max(axis=-1))
 
 
 def keypoint_box(centre: Array, keypoints: Array, scale: float) -> Array:
-    """The square about `centre` whose side is `scale` times the largest distance between the keypoints (..., P, 2)."""
+    """A square whose size follows the spread of a face's keypoints.
+
+    Args:
+        centre: The pixel (..., 2) at the square's centre.
+        keypoints: Pixels (..., P, 2).
+        scale: The square's side, in units of the largest distance between two keypoints.
+
+    Returns:
+        Squares (..., 4) as x1, y1, x2, y2.
+    """
     distances = np.linalg.norm(keypoints[..., :, None, :] - keypoints[..., None, :, :], axis=-1)
     return _square(centre, scale * distances.max(axis=(-1, -2)))
 

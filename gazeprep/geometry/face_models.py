@@ -6,7 +6,7 @@ Head frame: x toward the subject's left, y toward the chin, z toward the back of
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.geometry.rotations import rotvec_to_matrix
+from gazeprep.geometry.rotations import rotvec_to_matrix, transpose
 
 # The six keypoints among the usual 68 landmarks: eye corners, then mouth corners, left to right in the picture.
 KEYPOINTS_OF_68 = [36, 39, 42, 45, 48, 54]
@@ -43,12 +43,30 @@ def eye_centres(keypoints: Array) -> Array:
 
 
 def pose_points(model: Array, head: Array, translation: Array) -> Array:
-    """Head-frame points (P, 3) in the camera frame (..., P, 3)."""
-    return model @ np.swapaxes(head, -1, -2) + translation[..., None, :]
+    """Place a face model in front of the camera.
+
+    Args:
+        model: Head-frame points (P, 3) in millimetres.
+        head: Rotations (..., 3, 3) from the head frame to the camera.
+        translation: The head frame's origin (..., 3) in camera-frame millimetres.
+
+    Returns:
+        Camera-frame points (..., P, 3).
+    """
+    return model @ transpose(head) + translation[..., None, :]
 
 
 def fit_pose(model: Array, pixels: Array, K: Array) -> tuple[Array, Array]:
-    """Head rotation and translation that project `model` (P, 3) onto ideal-frame `pixels` (P, 2); NaN if none does."""
+    """Find the pose at which a face model projects onto given pixels.
+
+    Args:
+        model: Head-frame points (P, 3) in millimetres.
+        pixels: Where they are seen (P, 2), in the ideal frame.
+        K: The intrinsics (3, 3).
+
+    Returns:
+        The `head` (3, 3) and `translation` (3,) for `pose_points`. Both are NaN if no pose before the camera fits.
+    """
     import cv2
 
     failed = np.full((3, 3), np.nan), np.full(3, np.nan)

@@ -7,41 +7,69 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep.media.headers import Header
 
-# For each EXIF orientation: whether upright x and y swap, then whether stored x and y run backward.
+# For each EXIF orientation, the matrix that takes a step (x, y) in the upright picture to one in the stored picture.
 _ORIENTATIONS = {
-    1: (False, False, False),
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, False, True),
-    7: (True, True, True),
-    8: (True, True, False),
+    1: [[1, 0], [0, 1]],
+    2: [[-1, 0], [0, 1]],
+    3: [[-1, 0], [0, -1]],
+    4: [[1, 0], [0, -1]],
+    5: [[0, 1], [1, 0]],
+    6: [[0, 1], [-1, 0]],
+    7: [[0, -1], [-1, 0]],
+    8: [[0, -1], [1, 0]],
 }
 
 
 class Frame(ABC):
-    """Pixels stay as they are stored: turning them is left to the one resampling that makes a patch."""
+    """A picture, or a frame of a video, which need not be decoded yet.
+
+    Pixels stay as they are stored: turning them is left to the one resampling that makes a patch.
+
+    Args:
+        header: Its stored size and orientation.
+        turned: Whether it is upside down even after that orientation is applied.
+
+    Attributes:
+        header: As given.
+        upright_to_stored: The homography (3, 3) from pixels of the upright picture to stored pixels.
+    """
 
     def __init__(self, header: Header, turned: bool = False):
         self.header = header
-        swap, *backward = _ORIENTATIONS[header.orientation]
-        self.upright_to_stored = np.eye(3)[[1, 0, 2]] if swap else np.eye(3)
-        for axis in (0, 1):
-            if backward[axis] != turned:
-                self.upright_to_stored[axis] *= -1
-                self.upright_to_stored[axis, 2] = header.stored_size[axis] - 1
+        axes = np.multiply(_ORIENTATIONS[header.orientation], -1.0 if turned else 1.0)
+        # A stored axis that runs backward starts at its last pixel.
+        start = np.where(axes.sum(axis=1) < 0, np.subtract(header.stored_size, 1), 0)
+        self.upright_to_stored = np.vstack([np.column_stack([axes, start]), [0, 0, 1]])
 
     @abstractmethod
     def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
-        """RGB pixels as stored, down to stored row `bottom` at least, and the factor (`shrink` at most, or 1) by
-        which they are reduced."""
+        """Decode as much as a patch needs.
+
+        Args:
+            shrink: The largest factor by which the picture may be reduced.
+            bottom: The last stored row that is needed, counted at full size.
+
+        Returns:
+            RGB uint8 pixels (height, width, 3) as stored, and the factor, 1 or more, by which they are reduced.
+
+        Raises:
+            MediaError: The picture is damaged.
+        """
 
 
 class ArrayFrame(Frame):
+    """A frame in memory.
+
+    Args:
+        pixels: RGB uint8 (height, width, 3), as stored.
+        orientation: As EXIF numbers it; 1 is upright.
+        turned: Whether it is upside down even after that orientation is applied.
+    """
+
     def __init__(self, pixels: Array, orientation: int = 1, turned: bool = False):
         super().__init__(Header((pixels.shape[1], pixels.shape[0]), orientation), turned)
         self._pixels = pixels
 
     def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+        """All the pixels, at full size."""
         return self._pixels, 1

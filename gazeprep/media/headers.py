@@ -25,7 +25,12 @@ _EXIF_ORIENTATION = 0x0112
 
 
 class MediaError(Exception):
-    """A fault of one file. Faults of the disk are OSErrors instead."""
+    """A fault of one file. Faults of the disk are OSErrors instead.
+
+    Args:
+        status: The status of the rows that need the file.
+        detail: What is wrong, worded to follow the file's name, such as "is missing".
+    """
 
     def __init__(self, status: Status, detail: str):
         super().__init__(detail)
@@ -34,8 +39,15 @@ class MediaError(Exception):
 
 @dataclass(frozen=True)
 class Header:
-    stored_size: tuple[int, int]  # width and height as encoded
-    orientation: int = 1  # as EXIF numbers it
+    """A picture's size and orientation. Making one raises MediaError if the picture is empty or too large.
+
+    Attributes:
+        stored_size: The width and height in pixels, as encoded.
+        orientation: As EXIF numbers it, from 1 to 8; 1 is upright.
+    """
+
+    stored_size: tuple[int, int]
+    orientation: int = 1
 
     def __post_init__(self) -> None:
         width, height = self.stored_size
@@ -53,7 +65,12 @@ class Header:
 
 @contextmanager
 def open_media(path: Path) -> Iterator[BinaryIO]:
-    """Open a file, whatever the letter case of its name. An error in reading it gets that name."""
+    """Open a file to read its bytes, whatever the letter case of its name.
+
+    Raises:
+        MediaError: This file is missing or cannot be opened.
+        OSError: The disk failed. The error names the file, also if it comes while reading.
+    """
     with _open(path) as file:
         try:
             yield file
@@ -67,8 +84,8 @@ def _open(path: Path) -> BinaryIO:
         try:
             return path.open("rb")
         except FileNotFoundError:
-            twins = (entry for entry in path.parent.iterdir() if entry.name.lower() == path.name.lower())
-            return min(twins, default=path).open("rb")
+            other_cases = (entry for entry in path.parent.iterdir() if entry.name.lower() == path.name.lower())
+            return min(other_cases, default=path).open("rb")
     except (FileNotFoundError, NotADirectoryError):
         raise MediaError(Status.MISSING_FILE, "is missing") from None
     except OSError as error:
@@ -78,8 +95,12 @@ def _open(path: Path) -> BinaryIO:
 
 
 def picture_header(file: BinaryIO) -> Header:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow warns of odd EXIF blocks, and of sizes that Header judges
+    """Read the header of an open picture file, without decoding it.
+
+    Raises:
+        MediaError: It is no picture, or too large.
+    """
+    with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd EXIF blocks, and of sizes that Header checks
         try:
             with Image.open(file, formats=_PICTURE_FORMATS) as picture:
                 return Header(picture.size, _orientation(picture))
@@ -101,13 +122,18 @@ def _orientation(picture: Image.Image) -> int:
 
 
 def frame_header(frame: av.VideoFrame) -> Header:
-    """Phones store a video as the sensor saw it, and note how to turn it."""
+    """The header of a decoded video frame. Phones store a video as the sensor saw it, and note how to turn it."""
     return Header((frame.width, frame.height), {0: 1, 90: 8, 180: 3, 270: 6}.get(frame.rotation % 360, 1))
 
 
 @contextmanager
 def open_video(path: Path) -> Iterator[Any]:
-    """The first video stream. FFmpeg reads through Python, so a failing disk raises a plain OSError."""
+    """Open a file's first video stream, as a PyAV stream that decodes on one thread.
+
+    Raises:
+        MediaError: The file is missing, too large or no video, or FFmpeg fails inside the `with` block.
+        OSError: The disk failed. FFmpeg reads through Python, so that this can be told apart.
+    """
     with open_media(path) as file:
         try:
             if not file.read(1):

@@ -19,6 +19,15 @@ _HEADROOM = 1.2  # interpolating a picture that is only just as fine as the patc
 
 
 def picture_frame(data: bytearray, turned: bool) -> Frame:
+    """A frame from a picture file's bytes.
+
+    Args:
+        data: The whole file. A JPEG's frame keeps it, and changes it while decoding.
+        turned: Whether the picture is upside down even after its EXIF orientation is applied.
+
+    Raises:
+        MediaError: It is no picture, too large, cut short or damaged. A JPEG's damage may show only in decoding.
+    """
     if data.startswith(b"\xff\xd8"):
         return JpegFrame(data, turned)
     header = picture_header(io.BytesIO(data))
@@ -29,6 +38,8 @@ def picture_frame(data: bytearray, turned: bool) -> Frame:
 
 
 class JpegFrame(Frame):
+    """A JPEG that is decoded only when, and as far as, a patch needs it. The arguments are `picture_frame`'s."""
+
     def __init__(self, data: bytearray, turned: bool):
         self._height_at, scan_at = _find_segments(data)
         # A thumbnail has an end marker of its own, but before the scan.
@@ -43,8 +54,10 @@ class JpegFrame(Frame):
         self._decoded: tuple[Array, int] | None = None
 
     def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+        """See `Frame.decode`. The last result is reused if it is fine enough and reaches far enough down."""
         width, height = self.header.stored_size
-        factor = next((factor for factor in (8, 4, 2) if factor * _HEADROOM <= shrink and width >= 8 * factor), 1)
+        usable = [factor for factor in (2, 4, 8) if factor * _HEADROOM <= shrink and width >= 8 * factor]
+        factor = max(usable, default=1)
         rows = min(height, 16 * max(math.ceil(bottom / 16), 1))
         if self._decoded is None or self._decoded[1] > factor or len(self._decoded[0]) * self._decoded[1] < rows:
             top = self._decode_top(factor, rows) if rows < height else None
@@ -60,13 +73,14 @@ class JpegFrame(Frame):
         try:
             return self._decode(factor, rows)
         except MediaError:
-            return None  # the whole picture gives the verdict
+            return None  # decoding the whole picture tells whether it is damaged
         finally:
             self._data[field] = true_height
 
     def _decode(self, factor: int, rows: int) -> Array:
         height, width = math.ceil(rows / factor), math.ceil(self.header.stored_size[0] / factor)
         pixels = np.empty((height, width, 3), np.uint8)
+        # A pattern in the last row shows whether the decoder got that far.
         unwritten = np.arange(width * 3).astype(np.uint8).reshape(width, 3)
         pixels[-1] = unwritten
         for strict in (True, False):

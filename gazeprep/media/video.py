@@ -22,19 +22,38 @@ _LONGEST_WAIT = 8  # frames; encoders put at most about this many between two re
 
 
 class VideoFrame(Frame):
+    """A decoded frame of a video, which is converted to RGB on first use.
+
+    Args:
+        frame: As the decoder gave it.
+        reformatter: The converter, which the frames of one video share.
+        turned: Whether it is upside down even after the video's own rotation is applied.
+    """
+
     def __init__(self, frame: av.VideoFrame, reformatter: VideoReformatter, turned: bool):
         super().__init__(frame_header(frame), turned)
         self._frame, self._reformatter = frame, reformatter
         self._pixels: Array | None = None
 
     def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+        """All the pixels, at full size."""
         if self._pixels is None:
             self._pixels = self._reformatter.reformat(self._frame, format="rgb24", threads=1).to_ndarray()
         return self._pixels, 1
 
 
 def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -> Iterator[Frame | MediaError]:
-    """For each of the ascending `positions`, its frame or why there is none."""
+    """Read frames of a video by number.
+
+    Args:
+        path: The video.
+        positions: Frame numbers (N,) from 0, in ascending order. They may repeat.
+        frame_count: How many frames the video must have, or -1 if any number will do.
+        turned: Whether frames are upside down even after the video's own rotation is applied.
+
+    Yields:
+        For each position, its frame or why there is none.
+    """
     done = 0
     damaged = MediaError(Status.UNREADABLE, "has damaged frames")
     try:
@@ -52,10 +71,11 @@ def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -
                 stream.codec_context.options = {"err_detect": "explode"}
             reformatter = VideoReformatter()
             decode = _decode_addressed if index.addressable else _decode_counted
-            for position, frame in decode(stream, index, wanted) if len(wanted) else ():
-                while done < len(wanted) and wanted[done] <= position:
-                    yield VideoFrame(frame, reformatter, turned) if wanted[done] == position else damaged
-                    done += 1
+            if len(wanted):
+                for position, frame in decode(stream, index, wanted):
+                    while done < len(wanted) and wanted[done] <= position:
+                        yield VideoFrame(frame, reformatter, turned) if wanted[done] == position else damaged
+                        done += 1
             yield from [damaged] * (len(wanted) - done)
             done = len(wanted)
             failure = MediaError(Status.MISSING_FRAME, f"ends or is damaged after {len(index.times)} frames")
@@ -70,12 +90,12 @@ def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator
     needed = _needed_packets(index, is_wanted)
     first, last = np.flatnonzero(needed)[[0, -1]]
     number_of = {int(stamp): number for number, stamp in enumerate(index.stamps[first : last + 1], first)}
-    sound = np.zeros(len(needed), bool)
+    intact = np.zeros(len(needed), bool)
     codec = stream.codec_context
     may_skip = codec.name in _SKIPPING_CODECS
     previous = -1
 
-    # A frame is shown before the ones it is predicted from, so it waits to hear whether they were sound.
+    # A frame is shown before the ones it is predicted from, so it is held until they are known to be intact.
     waiting: deque[tuple[int, av.VideoFrame]] = deque()
 
     def receive(packet: av.Packet | None) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -83,10 +103,10 @@ def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator
             if (number := number_of.get(frame.pts)) is not None:
                 waiting.append((number, frame))
                 if frame.is_corrupt:
-                    sound[number:] = False
+                    intact[number:] = False
         while len(waiting) > (_LONGEST_WAIT if packet else 0):
             number, frame = waiting.popleft()
-            if sound[number] and is_wanted[number]:
+            if intact[number] and is_wanted[number]:
                 yield index.position[number], frame
 
     if _seeks_exactly(stream):
@@ -96,15 +116,15 @@ def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator
         if number is None or not needed[number]:
             continue
         # After an error, everything up to the next keyframe is predicted from wrong pixels.
-        sound[number] = index.keyframe[number] or number == 0 or (previous == number - 1 and sound[previous])
+        intact[number] = index.keyframe[number] or number == 0 or (previous == number - 1 and intact[previous])
         previous = number
-        if sound[number]:
+        if intact[number]:
             codec.skip_frame = "NONREF" if may_skip and not is_wanted[number] else "DEFAULT"
             try:
                 yield from receive(packet)
             except av.FFmpegError:
-                sound[max(number - 1, 0) :] = False  # a hole mostly begins in a packet that still decodes
-        if number == last or not needed[number + 1] or not sound[number]:
+                intact[max(number - 1, 0) :] = False  # a hole mostly begins in a packet that still decodes
+        if number == last or not needed[number + 1] or not intact[number]:
             yield from receive(None)
             codec.flush_buffers()
         if number == last:
@@ -116,6 +136,7 @@ def _seeks_exactly(stream: Any) -> bool:
 
 
 def _has_open_groups(index: VideoIndex) -> bool:
+    """Whether some frame is stored after a keyframe but shown before it."""
     return bool((index.keyframe[:-1] & (np.diff(index.stamps) < 0)).any())
 
 

@@ -12,23 +12,40 @@ from gazeprep.media.headers import Header, MediaError, frame_header, open_video
 from gazeprep.status import Status
 
 _REORDERING = 16  # frames by which H.264 may show a picture later than it stores it
+_UNSURE_FRAMES = 4  # before a loss in a reordered video, this many frames may have lost a predecessor
 _FRAMING_BYTES = 100  # more than a container puts between two packets
 
 
 @dataclass(frozen=True)
 class VideoIndex:
-    """A video's packets, in the order of decoding."""
+    """A video's P packets, in the order of decoding, and the F frames whose number is certain.
 
-    stamps: Array  # what identifies each packet: its presentation time stamp
+    Attributes:
+        stamps: Each packet's presentation time stamp (P,), which identifies it.
+        keyframe: Whether each packet (P,) is a keyframe.
+        position: The number of the frame that each packet (P,) shows, or -1.
+        times: Seconds from the first frame (F,), by frame number.
+        declared: How many frames the file should hold. More than F if it is cut short or damaged.
+        addressable: Whether the stamps tell which frame is which. If not, decoded frames must be counted.
+    """
+
+    stamps: Array
     keyframe: Array
-    position: Array  # the number of the frame it shows, or -1
-    times: Array  # seconds from the first frame, by frame number
-    declared: int  # how many frames the file should hold; more than len(times) if it is cut short or damaged
-    addressable: bool  # False if only counting decoded frames can tell which is which
+    position: Array
+    times: Array
+    declared: int
+    addressable: bool
 
 
 def probe_video(path: Path) -> tuple[Header, Array]:
-    """The header of a video's first frame, and the time of every frame: NaN for those that are lost."""
+    """Read a video's size and frame times, decoding only its first frame.
+
+    Returns:
+        The first frame's header, and each frame's time (N,) in seconds from the first: NaN for those that are lost.
+
+    Raises:
+        MediaError: The file cannot be read as a video.
+    """
     with open_video(path) as stream:
         first = next(stream.container.decode(stream), None)
         if first is None:
@@ -39,7 +56,10 @@ def probe_video(path: Path) -> tuple[Header, Array]:
 
 
 def video_index(stream: Any, path: Path) -> VideoIndex:
-    """Read a just opened stream's packets, undecoded. The result is kept, as several tasks may share a long video."""
+    """Index the video at `path` from its undecoded packets. `stream` must come fresh from `open_video`.
+
+    The last few results are kept, as several tasks may share a long video. The stream may be left at its end.
+    """
     slot = _index_slot(path, stream.container.size, path.stat().st_mtime_ns if path.exists() else None)
     if not slot:
         slot.append(_read_index(stream))
@@ -48,30 +68,31 @@ def video_index(stream: Any, path: Path) -> VideoIndex:
 
 @lru_cache(maxsize=4)
 def _index_slot(path: Path, size: int, modified: int | None) -> list[VideoIndex]:
+    """A list that holds the index of this version of a file, once it has been read."""
     return []
 
 
 def _read_index(stream: Any) -> VideoIndex:
-    kind, reorders = stream.container.format.name.partition(",")[0], stream.codec_context.has_b_frames
-    pts, dts, keyframe, hidden, corrupt, after_hole = _read_packets(stream, every_stream=kind != "mov")
+    container, reorders = stream.container.format.name.partition(",")[0], stream.codec_context.has_b_frames
+    pts, dts, keyframe, hidden, corrupt, after_hole = _read_packets(stream, every_stream=container != "mov")
     # Where frames are reordered but the time stamps do not show it (AVI), the stamps belong to other frames.
     addressable = bool(
         np.isfinite(pts).all()
         and len(np.unique(pts)) == len(pts)
-        and (not reorders or (kind != "avi" and ((np.diff(pts) < 0).any() or (pts != dts).any())))
+        and (not reorders or (container != "avi" and ((np.diff(pts) < 0).any() or (pts != dts).any())))
     )
     order = np.flatnonzero(hidden == 0)
     order = order[np.argsort(pts[order])] if addressable else order
-    if kind == "mov":  # its table lists every packet, so only the end can be lost
+    if container == "mov":  # its table lists every packet, so only the end can be lost
         lost = max(len(stream.index_entries) - len(pts), 0)
         # The packets that follow may show frames before the last ones here.
-        sure = int((pts[order] <= dts[-1]).sum()) if lost and addressable else len(order)
+        numbered = int((pts[order] <= dts[-1]).sum()) if lost and addressable else len(order)
     else:
-        lost = max(stream.frames - int(dts[-1]) - 1, 0) if kind == "avi" and np.isfinite(dts[-1]) else 0
-        suspect = (after_hole[order] > 0) | kind.startswith("mpeg")
+        lost = max(stream.frames - int(dts[-1]) - 1, 0) if container == "avi" and np.isfinite(dts[-1]) else 0
+        suspect = (after_hole[order] > 0) | container.startswith("mpeg")
         stamps = pts[order] if addressable else np.sort(dts)[: len(order)]
-        sure = _frames_before_loss(stamps, suspect, corrupt[order] > 0, bool(lost), reorders)
-    declared, order = len(order) + lost, order[:sure]
+        numbered = _frames_before_loss(stamps, suspect, corrupt[order] > 0, bool(lost), reorders)
+    declared, order = len(order) + lost, order[:numbered]
     if addressable:
         times = (pts[order] - pts[order[:1]]) * float(stream.time_base)
     else:
@@ -94,26 +115,36 @@ def _read_packets(stream: Any, every_stream: bool) -> Array:
             packets.append((packet.pts, packet.dts, packet.is_keyframe, packet.is_discard, packet.is_corrupt, hole))
             hole = False
     if packets and packets[-1][4]:
-        packets.pop()  # cut in the middle
+        packets.pop()  # the last packet is corrupt: the file was cut in the middle of it
     if not packets:
         raise MediaError(Status.UNREADABLE, "holds no frame")
     return np.array(packets, float).T
 
 
 def _frames_before_loss(stamps: Array, suspect: Array, corrupt: Array, too_few: bool, reorders: bool) -> int:
-    """Demuxers step over damage without a word. A gap in time alone may be a variable frame rate, and skipped bytes
-    alone may be padding; together, or with fewer frames than the header states, they are a loss."""
+    """How many frames, in the order of showing, come before the first loss.
+
+    Demuxers skip damage silently. A gap in time alone may be a variable frame rate, and skipped bytes alone may be
+    padding; together, or with fewer frames than the header states, they are a loss.
+
+    Args:
+        stamps: Each frame's time stamp (N,).
+        suspect: Whether bytes may have been skipped before each frame (N,).
+        corrupt: Whether the demuxer calls each frame's packet (N,) corrupt.
+        too_few: Whether the header states more frames.
+        reorders: Whether the codec stores frames out of order.
+    """
     known = np.flatnonzero(np.isfinite(stamps))
     steps = np.diff(stamps[known]) / np.diff(known)
     gap = np.zeros(len(stamps), bool)
     gap[known[1:]] = steps > 1.5 * np.median(steps) if len(steps) else False
     near_gap = np.convolve(gap, np.ones(2 * _REORDERING + 1))[_REORDERING:-_REORDERING] > 0
     losses = np.flatnonzero(corrupt | (suspect & (near_gap | too_few)))
+    gaps = np.flatnonzero(gap)
     if len(losses):
-        first = min(losses[0], *np.flatnonzero(gap & (np.arange(len(gap)) >= losses[0] - _REORDERING))[:1], len(gap))
-        return max(int(first) - 4 * reorders, 0)
+        first = gaps[gaps >= losses[0] - _REORDERING].min(initial=losses[0])
+        return max(int(first) - (_UNSURE_FRAMES if reorders else 0), 0)
     if reorders and too_few:
-        return max(len(stamps) - 4, 0)
+        return max(len(stamps) - _UNSURE_FRAMES, 0)
     # A file that is cut short ends on a frame whose predecessors were still to come.
-    tail = np.flatnonzero(gap)
-    return int(min(tail[tail >= len(gap) - 4], default=len(gap))) if reorders else len(gap)
+    return int(gaps[gaps >= len(gap) - _UNSURE_FRAMES].min(initial=len(gap))) if reorders else len(gap)

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.geometry import crop_rotation, project, transform_pixels
-from gazeprep.media.ideal import IdealFrame, scaling
+from gazeprep.geometry import crop_rotation, project, resize_warp, transform_pixels
+from gazeprep.media.ideal import IdealFrame
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 from gazeprep.store.reader import Store
 
@@ -34,7 +34,7 @@ def view_picture(store: Store, view: str, row: int, width: int) -> Array:
     picture = cv2.resize(patch, (width, max(round(len(patch) * scale), 1)), interpolation=method)
     start = (np.array(picture.shape[1::-1]) - 1) / 2
     if view in _OUTLINES:
-        warp = scaling(scale) @ _value(store, f"{view}/warp", row)
+        warp = resize_warp(scale) @ _value(store, f"{view}/warp", row)
         origin = transform_pixels(_origin_pixel(store, row)[None], warp)[0]
         start = origin if np.isfinite(origin).all() else start
         draw_head(picture, np.array([0.14, 0.86]) * width, _value(store, f"{view}/head", row), 0.12 * width)

@@ -100,3 +100,15 @@ def test_pnp_recovers_poses():
         np.testing.assert_allclose(head, Rotation.from_rotvec(rotvec).as_matrix(), atol=1e-5)
         np.testing.assert_allclose(found, translation, atol=0.01)
     assert np.isnan(fit_pose(model, np.ones((8, 2)), K)[0]).all()
+
+
+def test_head_angles_are_a_yaw_then_a_pitch_then_a_roll():
+    pitch, yaw, roll = angles = np.random.default_rng(0).uniform(-1.2, 1.2, (3, 50))
+    expected = Rotation.from_euler("YXZ", np.column_stack([yaw, -pitch, roll])).as_matrix()
+    np.testing.assert_allclose(g.pitchyawroll_to_head(angles.T), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "size"), [(0.25, (160, 120)), (np.array([0.5, 2]), (320, 960))])
+def test_resizing_takes_edges_to_edges(scale, size):
+    edges = g.transform_pixels(np.array([[0, 0], [640, 480]]) - 0.5, g.resize_warp(scale))
+    np.testing.assert_allclose(edges + 0.5, [(0, 0), size])
