@@ -11,17 +11,12 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, norm_rotation, norm_warp, rotate
-from gazeprep.media.writing import VideoWriter
-from gazeprep.synth.camera import Camera
-from gazeprep.synth.faults import Faults
-from gazeprep.synth.noise import add_noise
-from gazeprep.synth.renderer import backdrop, locate
-from gazeprep.synth.request import Choice, Layout, Request, Task
-from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script
-from gazeprep.synth.subject import Subject
+from gazeprep.synth import Camera, Subject, VideoWriter, add_noise, backdrop, locate
+from gazeprep.synth.request import Choice, Layout, Request, Task, write_lines
+from gazeprep.synth.script import Faults, Rigid, Screen, Script, Setup, random_script
 
 _SCREEN = Screen((1920, 1080), (553.0, 311.0), (0, 0, 0))
-_STAGE = Stage(_SCREEN, (0, 0, 620), (80, 30, 50), (12, 20, 8))
+_SETUP = Setup(_SCREEN, (0, 0, 620), (80, 30, 50), (12, 20, 8))
 _CAMERAS = {  # focal length, position, frames per second
     "webcam_c": (1420, (0, -185, 15), 30),
     "basler": (1781, (-6, 270, 10), 60),
@@ -47,14 +42,14 @@ def _write(request: Request) -> Iterator[Task]:
             folder = request.root / subject / clip
             folder.mkdir(parents=True)
             period = 1 if request.independent else 36
-            script = draw_script(request.rng(subject, clip), _STAGE, frames, period, jumps="_video_" not in clip)
+            script = random_script(request.rng(subject, clip), _SETUP, frames, period, jumps="_video_" not in clip)
             script = replace(script, blink=1.0 * faults.blink)
             for name in request.cameras:
                 focal, position, fps = _CAMERAS[name]
                 rng = request.rng(subject, name)
                 camera = Camera.pinhole(focal, tuple(rng.uniform((945, 520), (975, 580))), (1920, 1080))
                 camera = camera.scaled(request.scale)
-                placement = Rigid.camera_at(position, _STAGE.seat + rng.uniform(-15, 15, 3))
+                placement = Rigid.camera_at(position, _SETUP.seat + rng.uniform(-15, 15, 3))
                 seen = script.seen_from(placement)
                 groups = _groups(seen, person, camera, faults, labelled=subject not in _TEST)
                 _write_hdf5(folder / f"{name}.h5", camera, placement, groups, _SCRIPT_FPS // fps)
@@ -113,7 +108,7 @@ def _write_hdf5(
 
 
 def _write_stamps(path: Path, frames: int, fps: int) -> None:
-    path.write_text("".join(f"{_FIRST_STAMP_NS + index * 10**9 // fps}\n" for index in range(frames)), newline="\n")
+    write_lines(path, (str(_FIRST_STAMP_NS + index * 10**9 // fps) for index in range(frames)))
 
 
 def _write_videos(

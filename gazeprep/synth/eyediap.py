@@ -11,28 +11,25 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.geometry import rotvec_to_matrix
-from gazeprep.media.writing import VideoWriter
-from gazeprep.synth.camera import Camera
-from gazeprep.synth.faults import Faults
-from gazeprep.synth.noise import add_noise
-from gazeprep.synth.renderer import backdrop, to_camera
-from gazeprep.synth.request import Choice, Layout, Request, Task
-from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script
+from gazeprep.synth import Camera, Subject, VideoWriter, add_noise, backdrop
+from gazeprep.synth.renderer import to_camera
+from gazeprep.synth.request import Choice, Layout, Request, Task, write_lines
+from gazeprep.synth.script import Faults, Rigid, Screen, Script, Setup, random_script
 from gazeprep.synth.shape import EYEBALLS
-from gazeprep.synth.subject import Subject
 
 _HALF_TURN = np.diag([1.0, -1.0, -1.0])
 _TO_WORLD = Rigid(_HALF_TURN, np.array([0, 0, 1000.0]))
 _HEAD_ORIGIN = EYEBALLS.mean(axis=0) + np.array([0, 35, 85])  # the tracker's, deep inside the head
+_EYES_IN_HEAD = ["{:.4f} {:.4f} {:.4f}".format(*eye) for eye in (EYEBALLS - _HEAD_ORIGIN) @ _HALF_TURN / 1000]
 _CAMERAS = {
     "vga": (Camera.pinhole(522.3, (323.7, 269.1), (640, 480)), Rigid(np.eye(3), np.zeros(3))),
     "hd": (Camera.pinhole(1950, (955.2, 546.8), (1920, 1080)), Rigid.camera_at((170, 70, 30), (0, -30, 950))),
 }
 _DEPTH_CAMERA = Camera.pinhole(585, (319.5, 239.5), (640, 480)), Rigid(np.eye(3), np.array([25.0, 0, 0]))
 _SCREEN = Screen((1680, 1050), (640.0, 400.0), (0, -230, 40), (0.05, 0, 0))
-_SCREEN_STAGE = Stage(_SCREEN, (0, -60, 820), (90, 20, 50), (14, 22, 9))
+_SCREEN_SETUP = Setup(_SCREEN, (0, -60, 820), (90, 20, 50), (14, 22, 9))
 _BALL_PLANE = Screen((760, 560), (760.0, 560.0), (0, -20, 680))
-_BALL_STAGE = Stage(_BALL_PLANE, (0, -30, 1120), (90, 20, 50), (14, 25, 9))
+_BALL_SETUP = Setup(_BALL_PLANE, (0, -30, 1120), (90, 20, 50), (14, 25, 9))
 _BALL_RADIUS = 20
 _FACE_CLEARANCE = 110  # mm around the face's centre in which the ball is not drawn, so that it never hides the eyes
 _PERIODS = {"CS": 60, "DS": 33, "FT": 45}
@@ -45,17 +42,15 @@ _HEADERS = {
 
 
 def _write(request: Request) -> Iterator[Task]:
-    _write_screen_calibration(request.root / "Metadata" / "ScreenCalibration" / "screen_calibration.txt")
-    (participants := request.root / "Metadata" / "Participants").mkdir()
+    across, down = _SCREEN.mm_per_pixel / 1000
+    screen_file = request.root / "Metadata" / "ScreenCalibration" / "screen_calibration.txt"
+    _write_calibration(screen_file, ["[k_x]", f"{across:.9f}", "[k_y]", f"{down:.9f}"], _SCREEN.to_room)
     for subject in request.subjects:
-        np.savetxt(participants / f"eyes_position_{subject}.txt", (EYEBALLS - _HEAD_ORIGIN) @ _HALF_TURN / 1000, "%.4f")
+        write_lines(request.root / "Metadata" / "Participants" / f"eyes_position_{subject}.txt", _EYES_IN_HEAD)
         person = request.person(subject)
-        names = [
-            f"{subject}_{condition}_{recording}"
-            for recording in request.recordings
-            for condition, took_part in (("A", subject not in ("12", "13")), ("B", int(subject) >= 12))
-            if took_part and (condition == "A" or recording.startswith("FT"))
-        ]
+        names = [] if subject in ("12", "13") else [f"{subject}_A_{recording}" for recording in request.recordings]
+        if int(subject) >= 12:  # these came for a second session, with the floating target only
+            names += [f"{subject}_B_{recording}" for recording in request.recordings if recording.startswith("FT")]
         if not names:
             raise UsageError(f"EYEDIAP's participant {subject} has FT recordings only: add one to the recordings")
         for name in names:
@@ -64,34 +59,36 @@ def _write(request: Request) -> Iterator[Task]:
 
 def _write_recording(request: Request, name: str, person: Subject) -> Iterator[Task]:
     _, _, kind, motion = name.split("_")
-    stage = _BALL_STAGE if kind == "FT" else _SCREEN_STAGE
+    setup = _BALL_SETUP if kind == "FT" else _SCREEN_SETUP
     if motion == "S":
-        stage = replace(stage, sway=(6, 4, 6), turn=(2, 2, 2))
+        setup = replace(setup, sway=(6, 4, 6), turn=(2, 2, 2))
     period = 1 if request.independent else _PERIODS[kind]
-    script = draw_script(request.rng(name), stage, request.frames, period, jumps=kind == "DS")
+    script = random_script(request.rng(name), setup, request.frames, period, jumps=kind == "DS")
     faults = Faults.at(np.arange(request.frames), request.independent)
     folder = request.root / "Data" / name
-    folder.mkdir(parents=True)
     _write_tables(folder, script, faults, kind, request.scale)
 
-    acted = script
-    if kind != "DS":  # DS has no gaze state to own up to these
-        acted = replace(
+    shown = script
+    if kind != "DS":  # DS has no gaze state that could mark blinks and looks away
+        shown = replace(
             script, blink=1.0 * faults.blink, target=script.target + np.outer(faults.looks_away, [300, 0, 0])
         )
         states = np.select([faults.blink, faults.looks_away], ["BK", "NL"], "OK")
         path = request.root / "Annotations" / "GazeState" / "GazeStateExport" / "Data" / name / "gaze_state.txt"
-        _write_lines(path, [f"{index}\t{state}" for index, state in enumerate(states)])
+        write_lines(path, [f"{index}\t{state}" for index, state in enumerate(states)])
     for camera_name, (full_size, placement) in _CAMERAS.items():
         camera = full_size.scaled(request.scale)
-        _write_calibration(folder / f"rgb_{camera_name}_calibration.txt", camera, placement)
+        intrinsics = ["[resolution]", "{};{}".format(*camera.size), "[intrinsics]", *map(_joined, camera.K)]
+        _write_calibration(
+            folder / f"rgb_{camera_name}_calibration.txt", intrinsics, _TO_WORLD.after(placement.inverse())
+        )
         if camera_name in request.cameras:
             path, ball = folder / f"rgb_{camera_name}.mov", placement(script.target) if kind == "FT" else None
-            yield partial(_write_video, request, path, acted.seen_from(placement), person, camera, ball)
+            yield partial(_write_video, request, path, shown.seen_from(placement), person, camera, ball)
 
 
 def _write_tables(folder: Path, script: Script, faults: Faults, kind: str, scale: float) -> None:
-    def everywhere(points: Array) -> Array:
+    def pixels_and_metres(points: Array) -> Array:
         """Room points (N, P, 3) as pixels of the three cameras, then as metres in the world."""
         views = (_CAMERAS["vga"], _DEPTH_CAMERA, _CAMERAS["hd"])
         parts = [*(camera.scaled(scale).pixels(place(points)) for camera, place in views), _TO_WORLD(points) / 1000]
@@ -99,41 +96,28 @@ def _write_tables(folder: Path, script: Script, faults: Faults, kind: str, scale
 
     def write(table: str, rows: Array, lost: Array) -> None:
         lines = (f"{index};{_joined(row, 4)}" for index, row in enumerate(np.where(lost[:, None], 0, rows)))
-        _write_lines(folder / f"{table}.txt", [_HEADERS[table], *lines])
+        write_lines(folder / f"{table}.txt", [_HEADERS[table], *lines])
 
-    # The tracker slips onto the chest and reports that as calmly as a good pose.
+    # The tracker slips onto the chest and reports that like any good pose.
     head = script.head @ rotvec_to_matrix(np.outer(faults.head_wrong, [np.radians(50), 0, 0]))
     origin = script.origin + np.outer(faults.head_wrong, [0, 250, 0])
     position = _TO_WORLD(to_camera(_HEAD_ORIGIN[None], head, origin))[:, 0] / 1000
     write("head_pose", np.hstack([(_TO_WORLD.rotation @ head @ _HALF_TURN).reshape(-1, 9), position]), faults.head_lost)
-    write("eye_tracking", everywhere(to_camera(EYEBALLS, head, origin)), faults.head_lost)
+    write("eye_tracking", pixels_and_metres(to_camera(EYEBALLS, head, origin)), faults.head_lost)
     if kind == "FT":
-        write("ball_tracking", everywhere(script.target[:, None]), faults.target_lost)
+        write("ball_tracking", pixels_and_metres(script.target[:, None]), faults.target_lost)
     else:  # the one table that is in the VGA camera's frame
         write("screen_coordinates", np.hstack([script.screen_target, script.target / 1000]), faults.target_lost)
 
 
-def _write_calibration(path: Path, camera: Camera, placement: Rigid) -> None:
-    lines = ["[resolution]", "{};{}".format(*camera.size), "[intrinsics]", *map(_joined, camera.K)]
-    _write_lines(path, lines + _pose_lines(_TO_WORLD.after(placement.inverse())))
-
-
-def _write_screen_calibration(path: Path) -> None:
-    across, down = _SCREEN.mm_per_pixel / 1000
-    _write_lines(path, ["[k_x]", f"{across:.9f}", "[k_y]", f"{down:.9f}", *_pose_lines(_SCREEN.to_room)])
-
-
-def _pose_lines(pose: Rigid) -> list[str]:
-    return ["[R]", *map(_joined, pose.rotation), "[T]", *map(_joined, pose.translation[:, None] / 1000)]
+def _write_calibration(path: Path, first_lines: list[str], pose: Rigid) -> None:
+    """A camera's or the screen's calibration: its own sections, then its pose in metres."""
+    rotation, translation = map(_joined, pose.rotation), map(_joined, pose.translation[:, None] / 1000)
+    write_lines(path, [*first_lines, "[R]", *rotation, "[T]", *translation])
 
 
 def _joined(values: Array, decimals: int = 8) -> str:
     return ";".join(f"{value:.{decimals}f}" for value in values)
-
-
-def _write_lines(path: Path, lines: list[str]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("".join(f"{line}\n" for line in lines), newline="\n")
 
 
 def _write_video(

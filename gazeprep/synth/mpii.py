@@ -13,13 +13,11 @@ from gazeprep._util.arrays import Array
 from gazeprep.geometry import matrix_to_rotvec, rotate, rotvec_to_matrix
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
 from gazeprep.media.writing import write_jpeg
-from gazeprep.synth.camera import Camera
-from gazeprep.synth.noise import add_noise
-from gazeprep.synth.renderer import backdrop, to_camera
+from gazeprep.synth import Camera, Subject, add_noise, backdrop
+from gazeprep.synth.renderer import to_camera
 from gazeprep.synth.request import Choice, Layout, Request, Task
-from gazeprep.synth.script import Screen, Script, Stage, draw_script
+from gazeprep.synth.script import Screen, Script, Setup, random_script
 from gazeprep.synth.shape import FACE_CENTRE
-from gazeprep.synth.subject import Subject
 
 _WITH_OFF_SCREEN_TARGETS = ("p02", "p07", "p10")
 _RECTANGLE_MM = 125  # from the face's centre to where the picture turns black
@@ -41,7 +39,7 @@ def _write(request: Request) -> Iterator[Task]:
         screen = Screen(pixels, (518.4, 324.0), (0, 172, 10), tuple(rng.uniform(-0.03, 0.03, 3)))
         _write_calibration(folder / "Calibration", camera, screen)
 
-        script = draw_script(rng, Stage(screen, (0, 15, 530), (110, 35, 70), (14, 22, 10)), request.frames)
+        script = random_script(rng, Setup(screen, (0, 15, 530), (110, 35, 70), (14, 22, 10)), request.frames)
         if name in _WITH_OFF_SCREEN_TARGETS:
             script.screen_target[script.screen_target[:, 0].argmax(), 0] = pixels[0] + 20
             script = replace(script, target=screen.points(script.screen_target))
@@ -58,7 +56,7 @@ def _write(request: Request) -> Iterator[Task]:
 
 def _picture_paths(count: int, rng: np.random.Generator) -> list[str]:
     """Days and numbers both have gaps."""
-    per_day = min(-(-count // 2), 1000)
+    per_day = min((count + 1) // 2, 1000)
     day, place = np.divmod(np.arange(count), per_day)
     numbers = 9 * place + rng.integers(1, 10, count)
     return [f"day{1 + 2 * one:02d}/{number:04d}.jpg" for one, number in zip(day, numbers, strict=True)]

@@ -12,7 +12,7 @@ _BANK_SIGMA = 32
 
 
 def add_noise(frame: Array, sigma: float, rng: np.random.Generator) -> Array:
-    """The frame with Gaussian noise of `sigma` grey levels on every sample."""
+    """A uint8 frame of any shape with Gaussian noise of `sigma` grey levels on every sample. `frame` is unchanged."""
     if not sigma:
         return frame
     noisy, bank, gain = frame.flatten(), _noise_bank(), sigma / _BANK_SIGMA

@@ -8,10 +8,20 @@ from gazeprep._util.arrays import Array
 def rasterize(
     pixels: Array, depth: Array, values: Array, triangles: Array, size: tuple[int, int]
 ) -> tuple[Array, Array]:
-    """Interpolate `values` (C, V) over the clockwise `triangles` (3, T) of vertices at `pixels` (2, V).
+    """Interpolate values over a triangle mesh.
 
-    Returns the float32 planes (C, height, width) and the mask of covered pixels. Triangles are painted from far to
-    near and interpolated linearly in the picture, which is right to a tiny part of a pixel while they are small.
+    Triangles are painted from far to near and interpolated linearly in the picture, which is right to a tiny part of
+    a pixel while they are small.
+
+    Args:
+        pixels: Where the V vertices lie in the picture (2, V).
+        depth: Their distances along the camera's axis (V,).
+        values: C values at each vertex (C, V).
+        triangles: Indices of vertices (3, T). Only triangles that run clockwise in the picture show.
+        size: The picture's width and height in pixels.
+
+    Returns:
+        The float32 planes (C, height, width), and the mask (height, width) of covered pixels.
     """
     width, height = size
     x, y = pixels.astype(np.float32).take(triangles, axis=1)
@@ -19,7 +29,7 @@ def rasterize(
     shown = np.flatnonzero(area > 1e-4)
     shown = shown[np.argsort(-depth.take(triangles[:, shown]).sum(axis=0))]
     x, y, area = x.take(shown, axis=1), y.take(shown, axis=1), area[shown]
-    owner = _owners(x, y, width, height)
+    number = _triangle_numbers(x, y, width, height)
 
     first, second, third = np.moveaxis(values.astype(np.float32).take(triangles[:, shown], axis=1), 1, 0)
     per_x = ((second - first) * (y[2] - y[0]) - (third - first) * (y[1] - y[0])) / area
@@ -29,13 +39,13 @@ def rasterize(
     column, row = np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)[:, None]
     planes = np.empty((len(values), height, width), np.float32)
     for index, plane in enumerate(planes):
-        offset[index].take(owner, out=plane, mode="clip")
-        plane += per_x[index].take(owner, mode="clip") * column
-        plane += per_y[index].take(owner, mode="clip") * row
-    return planes, owner > 0
+        offset[index].take(number, out=plane, mode="clip")
+        plane += per_x[index].take(number, mode="clip") * column
+        plane += per_y[index].take(number, mode="clip") * row
+    return planes, number > 0
 
 
-def _owners(x: Array, y: Array, width: int, height: int) -> Array:
+def _triangle_numbers(x: Array, y: Array, width: int, height: int) -> Array:
     """For each pixel, the number from 1 of the last triangle that covers its centre; 0 if none does."""
     order = np.argsort(y, axis=0)
     (x0, x1, x2), (y0, y1, y2) = np.take_along_axis(x, order, 0), np.take_along_axis(y, order, 0)
@@ -51,9 +61,9 @@ def _owners(x: Array, y: Array, width: int, height: int) -> Array:
     # The slack closes the cracks that rounding would open between neighbours.
     left, right = np.minimum(one_end, other_end) - 1e-3, np.maximum(one_end, other_end) + 1e-3
     span, column = _ranges(np.ceil(left), np.ceil(right), width)
-    owner = np.zeros(height * width, np.intp)
-    np.maximum.at(owner, (row * width)[span] + column, (triangle + 1)[span])
-    return owner.reshape(height, width)
+    number = np.zeros(height * width, np.intp)
+    np.maximum.at(number, (row * width)[span] + column, (triangle + 1)[span])
+    return number.reshape(height, width)
 
 
 def _ranges(start: Array, stop: Array, limit: int) -> tuple[Array, Array]:

@@ -11,12 +11,9 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.custom_columns import GROUPS
 from gazeprep.errors import UsageError
-from gazeprep.geometry import gaze_to_pitchyaw, matrix_to_rotvec, pitchyaw_to_gaze, pitchyaw_to_head, rotvec_to_matrix
-from gazeprep.media.writing import VideoWriter
-from gazeprep.synth.camera import Camera
-from gazeprep.synth.renderer import Light, backdrop, locate, render
-from gazeprep.synth.script import Screen, Script, Stage, draw_script
-from gazeprep.synth.subject import Subject
+from gazeprep.geometry import gaze_to_pitchyaw, matrix_to_rotvec, pitchyaw_to_gaze, pitchyawroll_to_head
+from gazeprep.synth import Camera, Light, Subject, VideoWriter, backdrop, locate
+from gazeprep.synth.script import Screen, Script, Setup, random_script
 
 FOV = 60.0
 FPS = 10
@@ -34,57 +31,82 @@ _WHOLE = "whole_face"
 
 
 @dataclass(frozen=True)
-class Take:
-    """One person's video. `script.target` is where the eyeballs point."""
+class Recording:
+    """One person's video of N frames.
+
+    Attributes:
+        script: In the camera frame. Its `target` is where the eyeballs point.
+        eye_contact: Whether the person looks at the device (N,), be the eyes seen or not.
+        visibility: How much of the face shows (N,), as the table's column of that name words it.
+    """
 
     script: Script
-    eye_contact: Array  # (N,) whether the script has the person look at the device, be the eyes seen or not
+    eye_contact: Array
     visibility: Array
 
 
 def write_recordings(
     out: str | os.PathLike[str], people: int = 6, seconds: float = 60, seed: int = 0, bias_degrees: float = 6.0
 ) -> Path:
-    """A video per person, who looks now at the phone and now around it. Returns the table of labels.
+    """Write a video per person, who looks in turn at the phone and around it.
 
-    The eyes are drawn turned by `bias_degrees` from where they look, give or take 2° per person, as real eyes' optical
-    axes are. Any estimate from the pictures inherits that bias.
+    Args:
+        out: A new or empty folder.
+        people: How many people.
+        seconds: The length of each video.
+        seed: Chooses the people and what they do.
+        bias_degrees: By how much the eyes are drawn turned from where they look, give or take 2° per person, as real
+            eyes' optical axes are. Any estimate from the pictures inherits that bias.
+
+    Returns:
+        The path of the table of labels.
     """
     return _write(
-        out, people, seed, lambda rng: draw_take(rng, round(seconds * FPS), bias_degrees), labelled_gaze=False
+        out, people, seed, lambda rng: random_recording(rng, round(seconds * FPS), bias_degrees), labelled_gaze=False
     )
 
 
 def write_gaze_samples(out: str | os.PathLike[str], people: int = 60, frames: int = 80, seed: int = 0) -> Path:
-    """Independent frames with their gaze, all around the camera, to train a model on. Returns the table of labels."""
-    stage = Stage(Screen((1000, 1000), (1000, 1000), (0, 40, 0)), _SEAT, _SWAY, (22, 28, 10))
+    """Write independent frames with their gaze, all around the camera, to train a model on.
 
-    def draw(rng: np.random.Generator) -> Take:
-        return Take(draw_script(rng, stage, frames), np.full(frames, np.nan), np.full(frames, _WHOLE))
+    Args:
+        out: A new or empty folder.
+        people: How many people. Each gets one video.
+        frames: How many frames each video has.
+        seed: Chooses the people and what they do.
 
-    return _write(out, people, seed, draw, labelled_gaze=True)
+    Returns:
+        The path of the table of labels.
+    """
+    setup = Setup(Screen((1000, 1000), (1000, 1000), (0, 40, 0)), _SEAT, _SWAY, (22, 28, 10))
+
+    def make_recording(rng: np.random.Generator) -> Recording:
+        return Recording(random_script(rng, setup, frames), np.full(frames, np.nan), np.full(frames, _WHOLE))
+
+    return _write(out, people, seed, make_recording, labelled_gaze=True)
 
 
-def draw_take(rng: np.random.Generator, frames: int, bias_degrees: float) -> Take:
+def random_recording(rng: np.random.Generator, frames: int, bias_degrees: float) -> Recording:
+    """Make up `frames` frames of one person's looks, blinks and hiding. `write_recordings` explains the bias."""
     turn = 2 * np.pi * (np.arange(_OTHER_TARGETS) + rng.uniform()) / _OTHER_TARGETS
     ring = np.stack([np.cos(turn), np.sin(turn), np.zeros_like(turn)], axis=1)
     others = _DEVICE_CENTRE + ring * rng.uniform(*_OTHER_DISTANCE, (_OTHER_TARGETS, 1))
     centre, contact = np.empty((frames, 3)), np.empty(frames, bool)
     start, at_device = 0, rng.uniform() < 0.5
     while start < frames:
-        dwell = slice(start, start := start + round(rng.uniform(*_DWELL) * FPS))
+        dwell = slice(start, start + round(rng.uniform(*_DWELL) * FPS))
         centre[dwell], contact[dwell] = _DEVICE_CENTRE if at_device else rng.choice(others), at_device
+        start = dwell.stop
         at_device = not at_device and rng.uniform() < 0.75
     fixations = np.repeat(rng.uniform(-0.5, 0.5, (frames, 3)), FPS // 3, axis=0)[:frames]
     target = centre + fixations * np.where(contact[:, None], _DEVICE_SIZE, [80, 80, 0])
 
-    origin = np.add(_SEAT, _SWAY * _wander(rng, frames))
+    origin = np.add(_SEAT, _SWAY * _smooth_paths(rng, frames))
     gaze = gaze_to_pitchyaw(target - origin)
     # The head follows the eyes halfway and late, and moves on its own as well.
     lag = np.maximum(np.arange(frames)[:, None] - np.arange(FPS // 2), 0)
-    own = np.radians([16, 20, 8]) * _wander(rng, frames)
-    head = pitchyaw_to_head((gaze[lag].mean(axis=1) + gaze_to_pitchyaw(-origin)) / 2 + own[:, :2])
-    head = head @ rotvec_to_matrix(own * [0, 0, 1])
+    angles = np.radians([16, 20, 8]) * _smooth_paths(rng, frames)
+    angles[:, :2] += (gaze[lag].mean(axis=1) + gaze_to_pitchyaw(-origin)) / 2
     bias = np.radians([0, bias_degrees] + rng.uniform(-2, 2, 2) * bool(bias_degrees))
     drawn = origin + pitchyaw_to_gaze(gaze + bias) * np.linalg.norm(target - origin, axis=1, keepdims=True)
 
@@ -93,11 +115,13 @@ def draw_take(rng: np.random.Generator, frames: int, bias_degrees: float) -> Tak
         blink[event] = 1
     for number, event in enumerate(_events(rng, frames, *_HIDING), int(rng.integers(len(_HIDDEN)))):
         visibility[event] = list(_HIDDEN)[number % len(_HIDDEN)]
-    script = Script(head, origin, drawn, np.full((frames, 2), np.nan), blink, [Light.random(rng)] * frames)
-    return Take(script, contact, visibility)
+    script = Script(
+        pitchyawroll_to_head(angles), origin, drawn, np.full((frames, 2), np.nan), blink, [Light.random(rng)] * frames
+    )
+    return Recording(script, contact, visibility)
 
 
-def _wander(rng: np.random.Generator, frames: int) -> Array:
+def _smooth_paths(rng: np.random.Generator, frames: int) -> Array:
     """Three smooth paths between -1 and 1."""
     knots = np.arange(0, frames + 2 * FPS, 2 * FPS)
     return np.stack([np.interp(np.arange(frames), knots, rng.uniform(-1, 1, len(knots))) for _ in range(3)], axis=1)
@@ -106,16 +130,18 @@ def _wander(rng: np.random.Generator, frames: int) -> Array:
 def _events(
     rng: np.random.Generator, frames: int, pause: tuple[float, float], length: tuple[float, float]
 ) -> Iterator[slice]:
-    start = 0
-    while (start := start + round(rng.uniform(*pause) * FPS)) < frames:
-        yield slice(start, start := start + round(rng.uniform(*length) * FPS))
+    """The frames of each event, where the seconds before one lie in `pause` and its own in `length`."""
+    stop = 0
+    while (start := stop + round(rng.uniform(*pause) * FPS)) < frames:
+        stop = start + round(rng.uniform(*length) * FPS)
+        yield slice(start, stop)
 
 
 def _write(
     out: str | os.PathLike[str],
     people: int,
     seed: int,
-    draw: Callable[[np.random.Generator], Take],
+    make_recording: Callable[[np.random.Generator], Recording],
     labelled_gaze: bool,
 ) -> Path:
     folder = Path(out)
@@ -126,13 +152,17 @@ def _write(
     for person in range(people):
         entropy, name = [seed, person, int(labelled_gaze)], f"s{seed}p{person:02d}"
         rng, subject = np.random.default_rng([*entropy, 1]), Subject(entropy)
-        take = draw(rng)
-        script = take.script
-        _film(folder / f"{name}.mp4", take, subject, backdrop(_CAMERA.size, rng))
+        recording = make_recording(rng)
+        script = recording.script
+        _write_video(folder / f"{name}.mp4", recording, subject, backdrop(_CAMERA.size, rng))
         keypoints = _CAMERA.pixels(locate(subject, script.head, script.origin).keypoints).reshape(-1, 12)
         face = np.hstack([keypoints, matrix_to_rotvec(script.head), script.origin]).round(5)
-        face[take.visibility == "no_face"] = np.nan
-        labels = script.target.round(2) if labelled_gaze else np.stack([take.eye_contact * 1, take.visibility], axis=1)
+        face[recording.visibility == "no_face"] = np.nan
+        labels = (
+            script.target.round(2)
+            if labelled_gaze
+            else np.stack([recording.eye_contact * 1, recording.visibility], axis=1)
+        )
         rows += [[f"{name}.mp4", name, frame, FOV, *face[frame], *labels[frame]] for frame in range(len(face))]
     header = ["path", "subject", "frame", "fov_deg", *GROUPS["keypoints"], *GROUPS["head_rotvec"], *GROUPS["origin"]]
     header += GROUPS["target"] if labelled_gaze else ("eye_contact", "visibility")
@@ -140,11 +170,10 @@ def _write(
     return folder / "labels.csv"
 
 
-def _film(path: Path, take: Take, subject: Subject, room: Array) -> None:
-    script = take.script
+def _write_video(path: Path, recording: Recording, subject: Subject, room: Array) -> None:
     with VideoWriter(path, _CAMERA.size, FPS) as video:
-        for frame, visibility in enumerate(take.visibility):
-            pose = script.head[frame], script.origin[frame], script.target[frame], script.lights[frame]
-            hand, blink = _HIDDEN.get(visibility), script.blink[frame]
-            gone = visibility == "no_face"
-            video.write(room if gone else render(subject, _CAMERA, *pose, blink=blink, cover=hand, background=room))
+        for frame, visibility in enumerate(recording.visibility):
+            hand = _HIDDEN.get(visibility)
+            video.write(
+                room if visibility == "no_face" else recording.script.picture(frame, subject, _CAMERA, room, hand)
+            )

@@ -36,51 +36,67 @@ _RING = np.stack([np.cos(np.linspace(0, 2 * np.pi, 24)), np.sin(np.linspace(0, 2
 
 @dataclass(frozen=True)
 class Light:
-    direction: tuple[float, ...] = (-0.3, -0.45, -0.85)  # toward the lamp
-    ambient: float = 0.45  # the share of the light that has no direction
+    """One lamp, and ambient light.
+
+    Attributes:
+        direction: Toward the lamp, of any length.
+        ambient: The share of the light that has no direction.
+        colour: The gains of red, green and blue.
+        brightness: The gain of all three; 0.3 is dim.
+    """
+
+    direction: tuple[float, ...] = (-0.3, -0.45, -0.85)
+    ambient: float = 0.45
     colour: tuple[float, ...] = (1.0, 1.0, 1.0)
-    brightness: float = 1.0  # 0.3 is dim
+    brightness: float = 1.0
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Light":
+        """An ordinary indoor light, from the camera's side and mostly from above."""
         x, y, ambient, warmth, brightness = rng.uniform((-0.9, -0.8, 0.35, -0.07, 0.7), (0.9, 0.1, 0.6, 0.07, 1.1))
         return cls((x, y, -1.0), ambient, (1 + warmth, 1.0, 1 - warmth), brightness)
 
 
 @dataclass(frozen=True)
 class Features:
-    """Camera-frame points of a posed subject; `Camera.pixels` finds them in the picture. Pairs are right, then left."""
+    """Points of a posed subject in camera-frame millimetres; `Camera.pixels` finds them in the picture.
 
-    landmarks: Array  # (..., 68, 3)
-    eyeballs: Array  # (..., 2, 3): the centres that the eyes turn about
+    Attributes:
+        landmarks: The usual 68 points (..., 68, 3).
+        eyeballs: The centres (..., 2, 3) that the subject's right and left eye turn about.
+    """
+
+    landmarks: Array
+    eyeballs: Array
 
     @property
     def keypoints(self) -> Array:
-        """The six eye and mouth corners."""
+        """The eye and mouth corners (..., 6, 3)."""
         return self.landmarks[..., KEYPOINTS_OF_68, :]
 
     @property
     def eyes(self) -> Array:
-        """The midpoints of each eye's corners."""
+        """The midpoints (..., 2, 3) of the corners of the subject's right and left eye."""
         return eye_centres(self.keypoints)
 
     @property
     def nose_tip(self) -> Array:
+        """The tip of the nose (..., 3)."""
         return self.landmarks[..., NOSE_TIP_OF_68, :]
 
 
 def locate(subject: Subject, head: Array, origin: Array) -> Features:
-    """Takes any leading batch dimensions."""
+    """Where a subject's features lie, for head rotations (..., 3, 3) and origins (..., 3) in millimetres."""
     return Features(to_camera(subject.shape.landmarks, head, origin), to_camera(EYEBALLS, head, origin))
 
 
 def to_camera(points: Array, head: Array, origin: Array) -> Array:
-    """Head-frame points (P, 3) in the camera frame (..., P, 3)."""
+    """Head-frame points (P, 3) in the camera frame (..., P, 3), for `head` (..., 3, 3) and `origin` (..., 3)."""
     return pose_points(points - FACE_CENTRE, np.asarray(head, float), np.asarray(origin, float))
 
 
 def backdrop(size: tuple[int, int], rng: np.random.Generator) -> Array:
-    """An out-of-focus room as an RGB frame."""
+    """An out-of-focus room as an RGB uint8 frame of `size` (width, height)."""
     coarse = rng.uniform(70, 170) + rng.normal(0, 6, 3) + rng.normal(0, 22, (4, 6, 1)) + rng.normal(0, 3, (4, 6, 3))
     smooth = cv2.resize(np.clip(coarse, 0, 255).astype(np.uint8), (96, 64), interpolation=cv2.INTER_CUBIC)
     return cv2.resize(smooth, size)
@@ -98,10 +114,25 @@ def render(
     cover: str | None = None,
     background: Array | None = None,
 ) -> Array:
-    """An RGB frame (height, width, 3) of `subject` with both eyes on the point `target`.
+    """Take a picture of a subject.
 
-    `blink` runs from 0 (open) to 1 (shut), and `cover` names one of `COVERS`. `background` is a frame to draw over,
-    such as a `backdrop` or the picture of a person farther away; it is left unchanged.
+    Args:
+        subject: The person.
+        camera: The camera, lens included.
+        head: The rotation (3, 3) from the head frame to the camera.
+        origin: The face's centre (3,) in millimetres.
+        target: The point (3,) that both eyes look at, in millimetres.
+        light: By default, `Light()`.
+        blink: From 0 (open) to 1 (shut).
+        cover: The name in `COVERS` of what a hand hides.
+        background: A frame to draw over, such as a `backdrop` or the picture of a person farther away. It is left
+            unchanged. By default, plain grey.
+
+    Returns:
+        An RGB uint8 frame (height, width, 3).
+
+    Raises:
+        UsageError: The cover is unknown, the background does not fit, or the head is not in front of the camera.
     """
     light = light or Light()
     head, origin, target = (np.asarray(value, float) for value in (head, origin, target))

@@ -1,7 +1,7 @@
 """What a synthetic release is asked to hold, and what each dataset's layout allows."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,21 @@ Task = Callable[[], None]
 
 @dataclass(frozen=True)
 class Request:
+    """The release to write.
+
+    Attributes:
+        dataset: The dataset's name.
+        root: The empty folder to write into.
+        subjects: The subjects' names, as the release spells them.
+        cameras: The cameras' names; empty if the dataset offers no choice.
+        recordings: The names of each subject's recordings; empty if the dataset offers no choice.
+        frames: How many frames each recording has, or each subject if there are no recordings.
+        seed: The seed of all that is random.
+        scale: The pictures' size, as a share of the real ones'.
+        noise_sigma: Sensor noise, in grey levels.
+        independent: Whether each video frame has its own pose, target and light, and no faults.
+    """
+
     dataset: str
     root: Path
     subjects: tuple[str, ...]
@@ -22,31 +37,53 @@ class Request:
     frames: int
     seed: int
     scale: float
-    noise_sigma: float  # grey levels
+    noise_sigma: float
     independent: bool
 
     def rng(self, *names: object) -> np.random.Generator:
-        """A stream for one named thing, so that no file depends on what else is written, or when."""
-        return np.random.default_rng(self._entropy(*names))
+        """Random numbers for one named thing, so that no file depends on what else is written, or when."""
+        return np.random.default_rng([self.seed, *(zlib.crc32(str(name).encode()) for name in (self.dataset, *names))])
 
     def person(self, subject: str) -> Subject:
-        return Subject(self._entropy("person", subject))
-
-    def _entropy(self, *names: object) -> list[int]:
-        return [self.seed, *(zlib.crc32(str(name).encode()) for name in (self.dataset, *names))]
+        """The person who has this name in the release."""
+        return Subject(self.rng("person", subject))
 
 
 @dataclass(frozen=True)
 class Choice:
-    names: tuple[str, ...] = ()  # a count takes them from the front
+    """The subjects, cameras or recordings that a dataset offers.
+
+    Attributes:
+        names: All of them. A count takes them from the front.
+        default: How many are written unless the user says.
+    """
+
+    names: tuple[str, ...] = ()
     default: int = 0
 
 
 @dataclass(frozen=True)
 class Layout:
-    write: Callable[[Request], Iterator[Task]]  # writes the annotations, and yields the tasks that write the media
-    frames: int  # the default
-    real_noise_sigma: float  # makes full-size files weigh what the real ones do
+    """How to write one dataset. Its module has one as `LAYOUT`.
+
+    Attributes:
+        write: Writes the annotations, and yields the tasks that write the media, which may run on any thread.
+        frames: The default of `Request.frames`.
+        real_noise_sigma: The noise, in grey levels, that makes full-size files as large as the real ones.
+        subjects: The subjects to choose from.
+        cameras: The cameras to choose from.
+        recordings: The recordings to choose from.
+    """
+
+    write: Callable[[Request], Iterator[Task]]
+    frames: int
+    real_noise_sigma: float
     subjects: Choice
     cameras: Choice = Choice()
     recordings: Choice = Choice()
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write a text file with Unix line ends, and any folders that it needs."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{line}\n" for line in lines), newline="\n")

@@ -20,35 +20,62 @@ EYE_HALF_WIDTH = (MPII_KEYPOINTS[3, 0] - MPII_KEYPOINTS[2, 0]) / 2
 MOUTH_HALF_WIDTH, MOUTH_Y = MPII_KEYPOINTS[5, :2]
 NOSE_TIP_OF_68 = 30
 
-_SQUARENESS = 2.5  # a horizontal cut is a superellipse: flatter in front than an ellipse
+_SQUARENESS = 2.5  # a horizontal cross-section is a superellipse: flatter in front than an ellipse
 _MIDDLE_Z = 78.0
 
 
 def bump(x: Array, y: Array, centre: tuple[float, float], spread: tuple[float, float]) -> Array:
-    """A Gaussian of height 1."""
+    """A Gaussian of height 1 at the points (x, y), with this centre and these standard deviations."""
     # The floor keeps float32 clear of denormal numbers, which are slow.
     return np.exp(-0.5 * np.minimum(((x - centre[0]) / spread[0]) ** 2 + ((y - centre[1]) / spread[1]) ** 2, 30))
 
 
 @dataclass(frozen=True)
 class Shape:
+    """One person's head. Lengths are in millimetres.
+
+    Attributes:
+        half_width: Half the skull's width.
+        crown: y of the top of the head.
+        chin: y of the bottom of the head.
+        jaw: The exponent of the jaw's outline; larger is squarer.
+        nose_height: How far the nose stands out.
+        nose_width: A factor on the usual nose's width.
+        cheeks: How far the cheeks stand out.
+        lips: The thickness of the lower lip.
+        brow_y: y of the brows.
+        brow_arch: How much the brows curve.
+        eye_opening: From the line between an eye's corners to either lid.
+    """
+
     half_width: float
-    crown: float  # y of the top of the head
-    chin: float  # y of the bottom
-    jaw: float  # larger is squarer
+    crown: float
+    chin: float
+    jaw: float
     nose_height: float
     nose_width: float
     cheeks: float
-    lips: float  # thickness of the lower lip
+    lips: float
     brow_y: float
     brow_arch: float
-    eye_opening: float  # from the line between the corners to either lid
+    eye_opening: float
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Shape":
-        low = (70, -116, 108, 2.2, 16, 0.9, 1.0, 8.0, -22, 2.0, 5.7)
-        high = (78, -104, 116, 3.2, 21, 1.15, 4.0, 11.5, -18, 4.5, 6.6)
-        return cls(*rng.uniform(low, high).tolist())
+        """An ordinary adult's head."""
+        return cls(
+            half_width=rng.uniform(70, 78),
+            crown=rng.uniform(-116, -104),
+            chin=rng.uniform(108, 116),
+            jaw=rng.uniform(2.2, 3.2),
+            nose_height=rng.uniform(16, 21),
+            nose_width=rng.uniform(0.9, 1.15),
+            cheeks=rng.uniform(1.0, 4.0),
+            lips=rng.uniform(8.0, 11.5),
+            brow_y=rng.uniform(-22, -18),
+            brow_arch=rng.uniform(2.0, 4.5),
+            eye_opening=rng.uniform(5.7, 6.6),
+        )
 
     @cached_property
     def vertices(self) -> Array:
@@ -64,15 +91,16 @@ class Shape:
         half = np.concatenate([np.arange(0, 38, 2.3), [40, 44, 50, 57, 65, 74, 83, 90, 96, 102, 112, 130, 155, 180]])
         angle = np.radians(np.concatenate([-half[:0:-1], half]))
         radius = (np.abs(np.sin(angle)) ** _SQUARENESS + np.abs(np.cos(angle)) ** _SQUARENESS) ** (-1 / _SQUARENESS)
-        width, middle, reach = self._cut(y)
+        width, middle, half_depth = self._cross_section(y)
         x = width * radius * np.sin(angle)
         y = np.broadcast_to(y, x.shape)
-        z = np.where(np.cos(angle) > 0, self.depth(x, y), middle - reach * radius * np.cos(angle))
+        z = np.where(np.cos(angle) > 0, self.depth(x, y), middle - half_depth * radius * np.cos(angle))
         ears = 11 * bump(np.degrees(np.abs(angle)), y, (96, 18), (4.5, 16))
         return np.stack([x + np.sign(x) * ears, y, z], axis=-1)
 
     @cached_property
     def normals(self) -> Array:
+        """The outward unit normal (rows, columns, 3) at each vertex."""
         down, around = np.gradient(self.vertices, axis=(0, 1))
         return unit(np.cross(down, around))
 
@@ -89,7 +117,9 @@ class Shape:
         """The usual 68 points (68, 3), on the surface, with the eyes at rest."""
         turn = np.linspace(0, np.pi, 17)
         jaw_y = 5 + (self.chin - 7) * np.sin(turn) ** 1.15
-        jaw = np.stack([-0.97 * np.cos(turn) * self._cut(jaw_y)[0] * (1 + 0.5 * np.sin(turn) ** 6), jaw_y], axis=-1)
+        jaw = np.stack(
+            [-0.97 * np.cos(turn) * self._cross_section(jaw_y)[0] * (1 + 0.5 * np.sin(turn) ** 6), jaw_y], axis=-1
+        )
         brow_x = np.linspace(13, 55, 5)
         brow = np.stack([brow_x, self.brow_line(brow_x)], axis=-1)
         nose = [(0, 0), (0, 14), (0, 28), (0, 42), (-11, 48.4), (-6, 50), (0, 51), (6, 50), (11, 48.4)]
@@ -105,6 +135,7 @@ class Shape:
         return np.column_stack([flat, self.depth(*flat.T)])
 
     def brow_line(self, x: Array) -> Array:
+        """y of the brows' middle line at each x."""
         return self.brow_y + self.brow_arch * (((np.abs(x) - 36) / 20) ** 2 - 0.5)
 
     def lip_lines(self, across: Array) -> tuple[Array, Array]:
@@ -114,21 +145,21 @@ class Shape:
         return MOUTH_Y - self.lips * bow, MOUTH_Y + self.lips * fullness
 
     def depth(self, x: Array, y: Array) -> Array:
-        """z of the front of the head."""
-        z = self._face(x, y) + _pins(x, y) @ self._pin_depths
+        """z of the front of the head at the points (x, y), which may have any shape."""
+        z = self._face(x, y) + _keypoint_bumps(x, y) @ self._keypoint_bump_heights
         from_axis = (np.abs(x) - EYEBALLS[1, 0]) ** 2 + y**2
         eyeball = EYEBALLS[1, 2] - np.sqrt(np.maximum(EYEBALL_RADIUS**2 - from_axis, 0))
         return np.where(from_axis < EYEBALL_RADIUS**2, np.minimum(z, eyeball), z)
 
     @cached_property
-    def _pin_depths(self) -> Array:
+    def _keypoint_bump_heights(self) -> Array:
         """The dents that make the surface pass through the six keypoints. Those at the eyes are the sockets."""
         x, y, z = MPII_KEYPOINTS.T
-        return np.linalg.solve(_pins(x, y), z - self._face(x, y))
+        return np.linalg.solve(_keypoint_bumps(x, y), z - self._face(x, y))
 
     def _face(self, x: Array, y: Array) -> Array:
-        width, middle, reach = self._cut(y)
-        skull = middle - reach * np.maximum(1 - np.abs(x / width) ** _SQUARENESS, 0) ** (1 / _SQUARENESS)
+        width, middle, half_depth = self._cross_section(y)
+        skull = middle - half_depth * np.maximum(1 - np.abs(x / width) ** _SQUARENESS, 0) ** (1 / _SQUARENESS)
         side = np.abs(x)
         ridge = np.interp(y, [-14, 0, 38, 43, 47, 53], [0, 0.2, 0.97, 1, 0.7, 0])
         spread = self.nose_width * np.interp(y, [0, 25, 45], [6, 6.3, 7.5])
@@ -142,8 +173,8 @@ class Shape:
             - 4 * bump(x, y, (0, 85), (18, 5))
         )
 
-    def _cut(self, y: Array) -> tuple[Array, Array, Array]:
-        """The horizontal cut at y: its half width, the z of its middle, and its reach from there to front and back."""
+    def _cross_section(self, y: Array) -> tuple[Array, Array, Array]:
+        """The head at height y: its half width, the z of its middle, and its half depth."""
         dome = np.sqrt(1 - np.clip((y + 25) / (self.crown + 25), 0, 1) ** 2)
         low = np.clip((y - 15) / (self.chin - 15), 0, 1)
         middle = _MIDDLE_Z - 52 * low**3
@@ -151,5 +182,5 @@ class Shape:
         return self.half_width * dome * np.sqrt(1 - low**self.jaw), middle, (middle - front) * dome
 
 
-def _pins(x: Array, y: Array) -> Array:
-    return np.stack([bump(x, y, (pin_x, pin_y), (11, 10)) for pin_x, pin_y, _ in MPII_KEYPOINTS], axis=-1)
+def _keypoint_bumps(x: Array, y: Array) -> Array:
+    return np.stack([bump(x, y, (at_x, at_y), (11, 10)) for at_x, at_y, _ in MPII_KEYPOINTS], axis=-1)

@@ -18,9 +18,19 @@ _IRISES = np.array([(52, 32, 22), (84, 52, 28), (100, 78, 40), (66, 92, 66), (66
 
 
 class Subject:
-    """The same seed gives the same person. Making one costs several frames' time, so keep it. Threads may share it."""
+    """A person. Making one costs several frames' time, so keep it. Threads may share it.
 
-    def __init__(self, seed: int | Sequence[int] = 0) -> None:
+    Args:
+        seed: Anything that `numpy.random.default_rng` takes. The same seed gives the same person.
+
+    Attributes:
+        shape: The head's surface and landmarks.
+        skin, hair, iris, shirt: RGB colours (3,), from 0 to 255.
+        iris_radius, pupil_radius: In millimetres.
+        texels: The column and row (2, V) of each of the shape's vertices in the texture.
+    """
+
+    def __init__(self, seed: int | Sequence[int] | np.random.Generator = 0) -> None:
         rng = np.random.default_rng(seed)
         self.shape = Shape.random(rng)
         tone = rng.uniform(0, len(_SKINS) - 1)
@@ -46,7 +56,12 @@ class Subject:
             self._eye_patches.append((window, np.moveaxis(surface[window] - centre, -1, 0).astype(np.float32, "C")))
 
     def texture(self, target: Array, blink: float) -> Array:
-        """RGB texels with both eyes on `target`, a point of the head frame. `blink` is 0 for open and 1 for shut."""
+        """The head's RGB uint8 texture (rows, columns, 3).
+
+        Args:
+            target: The point (3,) that both eyes look at, in head-frame millimetres.
+            blink: From 0 (open) to 1 (shut).
+        """
         texture = self._without_eyes.copy()
         for (window, offsets), gaze in zip(self._eye_patches, unit(target - EYEBALLS), strict=True):
             texture[window] = self._paint_eye(texture[window], offsets, gaze.tolist(), blink)
@@ -66,7 +81,7 @@ class Subject:
         below_lid = y - upper * np.maximum(arc, 0)
         opening = _inside(np.minimum(np.minimum(below_lid, lower * arc - y), 6 * arc)) * min(1, 8 * (1 - blink))
 
-        eyeball = _planes(np.array([236, 230, 224]), x.shape)
+        eyeball = np.full((3, *x.shape), [[[236]], [[230]], [[224]]], np.float32)
         _mix(eyeball, np.array([205, 150, 140]), np.clip(0.7 - 2.2 * arc, 0, 1))
         _mix(eyeball, 0.55 * self.iris, _inside(self.iris_radius - from_axis))
         _mix(eyeball, self.iris, _inside(self.iris_radius - 1 - from_axis))
@@ -90,7 +105,7 @@ class Subject:
             coarse = rng.standard_normal((rows, columns), np.float32)
             return cv2.resize(coarse, x.shape[::-1], interpolation=cv2.INTER_CUBIC)
 
-        planes = _planes(self.skin, x.shape)
+        planes = np.full((3, *x.shape), self.skin[:, None, None], np.float32)
         _mix(planes, self.skin * [1, 0.78, 0.78], float(rng.uniform(0.2, 0.6)) * bump(side, y, (42, 34), (15, 13)))
         strands = grain(24, 200)
         beard = np.clip((y - 54 + 0.006 * x * x * (y > 20)) / 8, 0, 1) * np.clip((80 - z) / 20, 0, 1)
@@ -140,9 +155,6 @@ def _inside(distance: Array) -> Array:
     return np.clip(distance / _EDGE + 0.5, 0, 1)
 
 
-def _planes(colour: Array, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(colour[:, None, None], (3, *shape)).astype(np.float32, "C")
-
-
 def _mix(planes: Array, colour: Array, coverage: Array) -> None:
+    """Blend an RGB colour into planes (3, H, W) in place, each texel by its `coverage` (H, W) from 0 to 1."""
     planes += (colour.astype(np.float32)[:, None, None] - planes) * coverage

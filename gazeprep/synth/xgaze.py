@@ -12,13 +12,10 @@ from gazeprep._util.arrays import Array
 from gazeprep.geometry import matrix_to_rotvec, nearest_rotation, pitchyaw_to_gaze, rotate
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, MPII_KEYPOINTS, XGAZE_KEYPOINTS, XGAZE_NOSTRILS
 from gazeprep.media.writing import write_jpeg
-from gazeprep.synth.camera import Camera
-from gazeprep.synth.noise import add_noise
-from gazeprep.synth.renderer import backdrop, locate
-from gazeprep.synth.request import Choice, Layout, Request, Task
-from gazeprep.synth.script import Rigid, Screen, Script, Stage, draw_script
+from gazeprep.synth import Camera, Subject, add_noise, backdrop, locate
+from gazeprep.synth.request import Choice, Layout, Request, Task, write_lines
+from gazeprep.synth.script import Rigid, Screen, Script, Setup, random_script
 from gazeprep.synth.shape import FACE_CENTRE, Shape
-from gazeprep.synth.subject import Subject
 
 # fmt: off
 _TEST = (1, 2, 20, 23, 37, 64, 68, 70, 82, 87, 49, 91, 112, 114, 118)
@@ -39,19 +36,14 @@ _PORTRAIT = {
     **dict.fromkeys(("cam08", "cam09"), (cv2.ROTATE_90_CLOCKWISE, 8)),
 }
 _STORED = _PORTRAIT | dict.fromkeys(("cam03", "cam06", "cam13"), (cv2.ROTATE_180, 1))
-_STAGE = Stage(Screen((1920, 1600), (1440.0, 1200.0), (0, 0, 20)), (0, 5, 1000), (15, 12, 25), (7, 9, 6))
+_SETUP = Setup(Screen((1920, 1600), (1440.0, 1200.0), (0, 0, 20)), (0, 5, 1000), (15, 12, 25), (7, 9, 6))
 _MODEL_ROWS_OF_68 = [8, *range(17, 60), 61, 62, 63, 65, 66, 67]
 _JPEG_QUALITY = 95
 
-
-def _mpii_to_xgaze_head() -> Rigid:
-    """The motion that best lays MPII's six keypoints on XGaze's."""
-    centre = XGAZE_KEYPOINTS.mean(axis=0)
-    rotation = nearest_rotation((XGAZE_KEYPOINTS - centre).T @ (MPII_KEYPOINTS - FACE_CENTRE))
-    return Rigid(rotation, centre - rotation @ FACE_CENTRE)
-
-
-_TO_MODEL = _mpii_to_xgaze_head()
+# From MPII's head frame to XGaze's: the motion that best lays MPII's six keypoints on XGaze's.
+_MODEL_CENTRE = XGAZE_KEYPOINTS.mean(axis=0)
+_MODEL_ROTATION = nearest_rotation((XGAZE_KEYPOINTS - _MODEL_CENTRE).T @ (MPII_KEYPOINTS - FACE_CENTRE))
+_TO_MODEL = Rigid(_MODEL_ROTATION, _MODEL_CENTRE - _MODEL_ROTATION @ FACE_CENTRE)
 
 
 def _write(request: Request) -> Iterator[Task]:
@@ -67,25 +59,22 @@ def _write(request: Request) -> Iterator[Task]:
     for subject in request.subjects:
         split = "test" if int(subject[-4:]) in _TEST else "train"
         person, folder = request.person(subject), request.root / "data" / split / subject
-        script = draw_script(request.rng(subject), _STAGE, request.frames + 1)
+        script = random_script(request.rng(subject), _SETUP, request.frames + 1)
         for index in range(request.frames - request.frames // 7, request.frames):  # a session ends in dim light
             script.lights[index] = replace(script.lights[index], brightness=0.4)
-        rows = []
+        lines = []
         for name in request.cameras:
             camera, placement = rig[name]
             seen = script.seen_from(placement)
             numbers = _annotations(seen, person, camera, labelled=split == "train")[: request.frames]
-            rows += [(f"frame{index:04d}", f"{name}.JPG", row) for index, row in enumerate(numbers)]
+            for index, row in enumerate(numbers):
+                lines.append(",".join([f"frame{index:04d}", f"{name}.JPG", *(f"{value:.6f}" for value in row)]))
             # As in the real test split, there is a picture that has no row.
-            unlisted = split == "test" and name == request.cameras[0]
+            unlisted = 1 if split == "test" and name == request.cameras[0] else 0
             for index in range(request.frames + unlisted):
                 path = folder / f"frame{index:04d}" / f"{name}.JPG"
                 yield partial(_write_picture, request, path, seen, index, person, camera)
-        table = request.root / "data" / f"annotation_{split}" / f"{subject}.csv"
-        table.parent.mkdir(parents=True, exist_ok=True)
-        with table.open("w", newline="\n") as file:
-            for frame, picture, row in sorted(rows, key=lambda row: row[:2]):
-                print(frame, picture, *(f"{value:.6f}" for value in row), sep=",", file=file)
+        write_lines(request.root / "data" / f"annotation_{split}" / f"{subject}.csv", sorted(lines))
 
 
 def _camera(request: Request, name: str) -> tuple[Camera, Rigid]:
@@ -94,7 +83,7 @@ def _camera(request: Request, name: str) -> tuple[Camera, Rigid]:
     )
     width, height = (4000, 6000) if name in _PORTRAIT else (6000, 4000)
     camera = Camera.pinhole(focal, ((width - 1) / 2, (height - 1) / 2), (width, height))
-    aim = np.array([0, 0, _STAGE.seat[2]])
+    aim = np.array([0, 0, _SETUP.seat[2]])
     position = aim + pitchyaw_to_gaze(np.radians(_RIG[_CAMERAS.index(name)])) * (
         aim[2] if name == "cam00" else distance
     )
@@ -111,12 +100,16 @@ def _annotations(script: Script, person: Subject, camera: Camera, labelled: bool
 
 def _write_calibration(path: Path, camera: Camera, placement: Rigid) -> None:
     storage = cv2.FileStorage(".xml", cv2.FILE_STORAGE_WRITE | cv2.FILE_STORAGE_MEMORY)
-    storage.write("image_Width", camera.size[0])
-    storage.write("image_Height", camera.size[1])
-    storage.write("Camera_Matrix", camera.K)
-    storage.write("Distortion_Coefficients", camera.lens[None])
-    storage.write("cam_translation", placement.translation[:, None])
-    storage.write("cam_rotation", placement.rotation)
+    entries = {
+        "image_Width": camera.size[0],
+        "image_Height": camera.size[1],
+        "Camera_Matrix": camera.K,
+        "Distortion_Coefficients": camera.lens[None],
+        "cam_translation": placement.translation[:, None],
+        "cam_rotation": placement.rotation,
+    }
+    for name, value in entries.items():
+        storage.write(name, value)
     path.write_text(storage.releaseAndGetString(), newline="\r\n")
 
 

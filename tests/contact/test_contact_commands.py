@@ -20,7 +20,7 @@ from gazeprep.cli import main
 from gazeprep.contact import EyeContactDetector, NoContactCluster
 from gazeprep.contact.observations import observe
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.synth.recordings import FOV, FPS, draw_take, write_gaze_samples, write_recordings
+from gazeprep.synth.recordings import FOV, FPS, random_recording, write_gaze_samples, write_recordings
 from gazeprep.training.checkpoint import build_options
 from support.contact_lab import CONTACT, DEVICE, FRAMES, HIDDEN
 from support.contact_lab import lab as lab
@@ -160,7 +160,7 @@ def test_a_rendered_video_goes_to_a_timeline(lab, tmp_path, detector_pack, clust
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_script_looks_where_it_says(seed):
-    straight, biased = (draw_take(np.random.default_rng(seed), 60 * FPS, bias) for bias in (0, 10))
+    straight, biased = (random_recording(np.random.default_rng(seed), 60 * FPS, bias) for bias in (0, 10))
     x, y, z = straight.script.target.T
     on_device = (np.abs(x) < 45) & (y > 0) & (y < 140) & (np.abs(z) < 1e-6)
     np.testing.assert_array_equal(on_device, straight.eye_contact)
