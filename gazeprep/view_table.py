@@ -61,14 +61,13 @@ class View:
         return f"{self.name}/{part}"
 
 
-_XGAZE_FACE = NormalizedCamera(focal=960, width=448, distance=300)  # 140 mm across
 _MPII_EYE = NormalizedCamera(focal=960, width=60, distance=600)  # 37.5 mm across
 
 VIEWS = {
     view.name: view
     for view in (
         View("crop", FaceBox(), has_context=True),
-        View("norm", _XGAZE_FACE),
+        View("norm", NormalizedCamera(focal=960, width=448, distance=300)),  # ETH-XGaze's: 140 mm across
         View("eye_left", _MPII_EYE, eye=1),
         View("eye_right", _MPII_EYE, eye=0),
     )

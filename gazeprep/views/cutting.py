@@ -80,9 +80,9 @@ class Cutter:
         Returns:
             The subject's cut, which may be a failure, then those of any bystanders, largest first.
         """
+        if isinstance(frame, MediaError):
+            return [self._failure(frame.status, str(frame))]
         try:
-            if isinstance(frame, MediaError):
-                raise frame.with_traceback(None)
             ideal = self.ideal(row, frame)
             face = annotated_face(self.table, row)
             if self._detector is None:
@@ -95,7 +95,7 @@ class Cutter:
             cuts = [self._cut_detection(self._detector, row, ideal, found)]
             others = find_others(self._detector, ideal, found) if bystanders else []
             return cuts + [self._cut_detection(self._detector, row, ideal, other) for other in others]
-        except MediaError as error:
+        except MediaError as error:  # a JPEG's damage may show only in decoding
             return [self._failure(error.status, str(error))]
 
     def ideal(self, row: int, frame: Frame) -> IdealFrame:

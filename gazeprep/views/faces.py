@@ -55,15 +55,14 @@ def ideal_table(table: Table, use_lens: bool) -> Table:
     columns = dict(table.columns)
     K = table["K"]
     lens = columns["lens"] = table["lens"] if use_lens else np.zeros_like(table["lens"])
-    for name in ("keypoints", "landmarks"):
-        columns[name] = undistort(table[name], K, lens)
+    keypoints = columns["keypoints"] = undistort(table["keypoints"], K, lens)
+    columns["landmarks"] = undistort(table["landmarks"], K, lens)
     # A lens bends a given box, so each edge goes where its midpoint goes.
     x1, y1, x2, y2 = table["bbox"].T
     mid_x, mid_y = (x1 + x2) / 2, (y1 + y2) / 2
     edges = undistort(np.stack([x1, mid_y, mid_x, y1, x2, mid_y, mid_x, y2], axis=-1).reshape(-1, 4, 2), K, lens)
     given = np.column_stack([edges[:, 0, 0], edges[:, 1, 1], edges[:, 2, 0], edges[:, 3, 1]])
 
-    keypoints = columns["keypoints"]
     centre = project(table["origin"][:, None], K)[:, 0]
     centre = np.where(np.isnan(table["origin"][:, :2]), keypoints.mean(axis=1), centre)
     centre[table["origin"][:, 2] <= 0] = np.nan
