@@ -36,10 +36,10 @@ class Frame(ABC):
 
     def __init__(self, header: Header, turned: bool = False):
         self.header = header
-        axes = np.multiply(_ORIENTATIONS[header.orientation], -1.0 if turned else 1.0)
+        axes = [(-x, -y) if turned else (x, y) for x, y in _ORIENTATIONS[header.orientation]]
         # A stored axis that runs backward starts at its last pixel.
-        start = np.where(axes.sum(axis=1) < 0, np.subtract(header.stored_size, 1), 0)
-        self.upright_to_stored = np.vstack([np.column_stack([axes, start]), [0, 0, 1]])
+        rows = [(x, y, side - 1 if x + y < 0 else 0) for (x, y), side in zip(axes, header.stored_size, strict=True)]
+        self.upright_to_stored = np.array([*rows, (0, 0, 1)], float)
 
     @abstractmethod
     def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
