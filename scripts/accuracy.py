@@ -46,7 +46,7 @@ class Figures:
 
 
 def measure(folder: Path, budget: Budget, scheduler: str, detector: str | None = None) -> Figures:
-    people = load_manifest("xgaze")["splits"]["train"]  # the fold holds out the last 20
+    people = load_manifest("xgaze").splits["train"]  # the fold holds out the last 20
     video = {"subjects": 5, "frames": budget.test_frames, "independent": True}
     releases: dict[str, dict[str, Any]] = {
         "xgaze": {

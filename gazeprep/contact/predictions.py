@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.bad_files import BadFile
 from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
+from gazeprep._util.sheet import read_sheet
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import IDENTITY, Observations, Stores, model_checksum, observe
-from gazeprep.datasets.custom_sheet import read_sheet
-from gazeprep.datasets.files import BadFile
 from gazeprep.errors import GazeprepError
 
 RECORDING = IDENTITY[:3]

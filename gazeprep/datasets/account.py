@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets.files import BadFile
+from gazeprep._util.bad_files import BadFile
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.datasets.text_tables import TextTable
 
@@ -25,22 +25,26 @@ class Account:
 
     def skip(self, frames: Array, reason: str) -> None:
         """Frames, as a mask, that the annotations rule out."""
-        if count := self._drop(frames):
+        self.count_skipped(reason, self._drop(frames))
+
+    def count_skipped(self, reason: str, count: int) -> None:
+        """Count `count` skipped frames that have no place in `kept`."""
+        if count:
             self.skipped[reason] += count
 
     def lose(self, frames: Array, path: Path, reason: str, detail: str, lines: Array | None = None) -> None:
         """Frames lost to bad input: one problem for each of their `lines`, or else one for them all."""
         if lines is not None:
             for line in lines[frames & self.kept].tolist():
-                self.note(path, line, reason, detail, 1)
+                self.report(path, line, reason, detail, 1)
             self._drop(frames)
         elif count := self._drop(frames):
-            self.note(path, None, reason, detail, count)
+            self.report(path, None, reason, detail, count)
 
     def lose_file(self, error: BadFile, reason: str, frames: Array | None = None) -> None:
         self.lose(self.kept if frames is None else frames, error.path, reason, error.detail)
 
-    def note(self, path: Path, line: int | None, reason: str, detail: str, samples: int = 0) -> None:
+    def report(self, path: Path, line: int | None, reason: str, detail: str, samples: int = 0) -> None:
         self.problems.append(Problem(path.relative_to(self.root).as_posix(), line, reason, detail, samples))
 
     def lose_faults(self, text: TextTable, rows: Array | None = None) -> None:
@@ -51,13 +55,13 @@ class Account:
             detail = f"no line is usable; line {text.lines[0]}: {text.faults[0][1]}"
             self.lose(faulty, text.path, "unreadable_annotations", detail)
         for row in rows[faulty & self.kept].tolist():
-            self.note(text.path, int(text.lines[row]), *text.faults[row], 1)
+            self.report(text.path, int(text.lines[row]), *text.faults[row], 1)
         self._drop(faulty)
 
     def settle_repeats(self, keys: Array, values: Array, path: Path, lines: Array | None = None) -> None:
         """Keep one of several identical rows with one key, and none of several that differ."""
         rows = np.flatnonzero(self.kept)
-        first, conflict = repeats(keys[rows], values[rows])
+        first, conflict = find_repeats(keys[rows], values[rows])
         conflicting = np.zeros_like(self.kept)
         conflicting[rows[conflict]] = True
         self.kept[rows[~first]] = False
@@ -79,7 +83,7 @@ class Account:
         return count
 
 
-def repeats(keys: Array, values: Array) -> tuple[Array, Array]:
+def find_repeats(keys: Array, values: Array) -> tuple[Array, Array]:
     """Two masks: the first row of each key, and those of the first rows that a later row with their key contradicts."""
     _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
     first, conflict = np.zeros((2, len(keys)), bool)

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from gazeprep.datasets.files import Listing
-from gazeprep.datasets.published import PublishedRelease
+from gazeprep.datasets.manifest import dataset_options
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import Check, Problem
@@ -26,7 +27,7 @@ class SubjectReport:
     skipped: Counter[str] = field(default_factory=Counter)  # frames by reason
     lost: int = 0  # to problems and to missing media
     missing_media: list[str] = field(default_factory=list)
-    shortfalls: list[str] = field(default_factory=list)  # against the manifest
+    shortfalls: list[str] = field(default_factory=list)  # what a complete release has and this copy lacks
 
 
 @dataclass
@@ -66,7 +67,7 @@ class CheckResult:
         return {
             "dataset": self.dataset,
             "root": str(self.root),
-            "selection": asdict(self.selection),
+            "selection": dict.fromkeys(dataset_options()) | self.selection.to_dict(),
             "patch_size": self.patch_size,
             "ok": self.ok,
             "samples": self.samples,
@@ -130,29 +131,26 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
     `options` are those of `make_selection`.
     """
     release = open_release(dataset, raw, make_selection(**options))
+    release.slow_checks = True
     result = CheckResult(dataset, release.card()["title"], release.root, release.selection, release.patch_size)
-    sources = release.sources()
-    with tqdm(total=len(sources), unit="file", disable=None, leave=False, delay=1) as progress:
-        for _, group in groupby(sources, key=lambda source: source.prefix[:1]):
-            own = list(group)
-            result.subjects += _check_sources(release, own, result)
-            progress.update(len(own))
+    sources = tqdm(release.sources(), unit="file", disable=None, leave=False, delay=1)
+    for _, group in groupby(sources, key=lambda source: source.prefix[:1]):
+        result.subjects += _check_sources(release, list(group), result)
     present = [report.subject for report in result.subjects]
-    expected: Sequence[str] = release.selection.subjects or present
-    if isinstance(release, PublishedRelease):
-        expected = release.expected_subjects()
-    result.missing_subjects = [subject for subject in expected if subject not in present]
-    result.unexpected_subjects = [subject for subject in present if subject not in expected]
+    expected = release.expected_subjects()
+    if expected is not None:
+        result.missing_subjects = [subject for subject in expected if subject not in present]
+        result.unexpected_subjects = [subject for subject in present if subject not in expected]
     return result
 
 
 def _check_sources(release: Release, sources: list[Source], result: CheckResult) -> list[SubjectReport]:
     """The report of these sources' subject, or of each subject where one source holds several."""
     reports = {subject: SubjectReport(subject) for subject in sources[0].prefix[:1]}
-    whole = next(iter(reports.values()), SubjectReport("(any)"))  # bears the frames that got no row
-    listings: dict[str, Listing] = {}
+    whole = next(iter(reports.values()), SubjectReport("(any)"))  # counts the frames that got no row
+    listing = cache(Listing)
     for source in sources:
-        table = release.examine(source) if isinstance(release, PublishedRelease) else release.read(source)
+        table = release.read(source)
         result.problems += table.problems
         result.checks += table.checks
         whole.skipped += table.skipped
@@ -163,17 +161,15 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
         for (subject, media), rows in Counter(zip(table["subject"], table["media"], strict=True)).items():
             report = reports.setdefault(subject, SubjectReport(subject))
             folder, _, name = media.rpartition("/")
-            if folder not in listings:
-                listings[folder] = Listing(release.root / folder)
-            if name.lower() in listings[folder].files:
+            if name.lower() in listing(release.root / folder).files:
                 report.samples += rows
             else:
                 report.lost += rows
                 report.missing_media.append(media)
-    if isinstance(release, PublishedRelease):
+    if sources[0].prefix:
         frames = whole.samples + whole.lost + whole.skipped.total()
-        whole.shortfalls = release.shortfalls(whole.subject, sources, frames)
-    elif not sources[0].prefix and (whole.lost or whole.skipped):
+        whole.shortfalls = release.missing_parts(whole.subject, sources, frames)
+    elif whole.lost or whole.skipped:
         return [*reports.values(), whole]
     return list(reports.values())
 

@@ -1,42 +1,29 @@
-"""Listing and reading a release's files, and telling a bad file from a failing disk."""
+"""Listing a release's folders, whatever the letter case of their names."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gazeprep._util.file_errors import FILE_ERRNOS
-from gazeprep.errors import GazeprepError
+from gazeprep._util.bad_files import BadFile, opening
 
 
-class BadFile(GazeprepError):
-    """A file that is missing or whose content cannot be used. `detail` holds no path."""
+def visible_entries(folder: Path, limit: int | None = None) -> Iterator[os.DirEntry[str]]:
+    """A folder's files and folders, sorted by name, without hidden ones and links that lead nowhere.
 
-    def __init__(self, path: Path, detail: str) -> None:
-        super().__init__(path, detail)
-        self.path, self.detail = path, detail
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.detail}"
-
-
-@contextmanager
-def opening(path: Path) -> Iterator[None]:
-    """Turns the errors that concern only this file into BadFile."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in FILE_ERRNOS:
-            raise
-        raise BadFile(path, os.strerror(error.errno).lower()) from error
-
-
-def read_text(path: Path) -> str:
-    """Without a BOM and with "\\n" line ends. Bytes that are not UTF-8 spoil only their own line."""
-    with opening(path):
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+    Args:
+        folder: The folder to list.
+        limit: The most entries to look at.
+    """
+    with os.scandir(folder) as scan:
+        entries = sorted(islice(scan, limit), key=lambda entry: entry.name)
+    for entry in entries:
+        hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
+        with suppress(BadFile), opening(folder):
+            if not hidden and (entry.is_dir() or entry.is_file()):
+                yield entry
 
 
 class Listing:
@@ -46,24 +33,10 @@ class Listing:
         self.path = path
         self.folders: dict[str, str] = {}
         self.files: dict[str, str] = {}
-        try:
-            with os.scandir(path) as scan:
-                entries = sorted(islice(scan, limit), key=lambda entry: entry.name)
-        except OSError as error:
-            if error.errno not in FILE_ERRNOS:
-                raise
-            return
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                continue
-            try:
-                if entry.is_dir():
-                    self.folders[entry.name.lower()] = entry.name
-                elif entry.is_file():
-                    self.files[entry.name.lower()] = entry.name
-            except OSError as error:  # a link that leads nowhere
-                if error.errno not in FILE_ERRNOS:
-                    raise
+        with suppress(BadFile), opening(path):
+            for entry in visible_entries(path, limit):
+                names = self.folders if entry.is_dir() else self.files
+                names[entry.name.lower()] = entry.name
 
     def child(self, name: str) -> Path:
         """The path of an entry in whatever case it has; as spelt here if there is none."""

@@ -3,15 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 from h5py import h5d, h5f, h5p, h5s, h5t
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import FILE_ERRNOS
-from gazeprep.datasets.files import BadFile
+from gazeprep._util.bad_files import BadFile, opening
 
 _H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 _MEMORY_TYPES = {"f8": h5t.NATIVE_DOUBLE, "f4": h5t.NATIVE_FLOAT, "i1": h5t.NATIVE_INT8}
@@ -26,20 +25,16 @@ class Hdf5File:
         self.path, self._handle = path, handle
 
     def __contains__(self, name: str) -> bool:
-        try:
+        with _reading(self.path, "is damaged"):
             return bool(self._handle.links.exists(name.encode()))
-        except _H5PY_ERRORS as error:
-            raise _translated(error, self.path, "is damaged") from error
 
     def shape(self, name: str) -> tuple[int, ...]:
-        try:
+        with _reading(self.path, f"{name} is missing or damaged"):
             return tuple(h5d.open(self._handle, name.encode()).shape)
-        except _H5PY_ERRORS as error:
-            raise _translated(error, self.path, f"{name} is missing or damaged") from error
 
     def read(self, name: str, shape: tuple[int, ...], kind: str = "f8") -> Array:
         """A dataset as `shape`, whose first length may be -1. Axes of length one are of no account."""
-        try:
+        with _reading(self.path, f"{name} is missing or damaged"):
             dataset = h5d.open(self._handle, name.encode())
             stored = dataset.shape
             wanted = stored[:1] + shape[1:] if shape[0] < 0 else shape
@@ -47,21 +42,15 @@ class Hdf5File:
                 raise BadFile(self.path, f"{name} has shape {stored}, not {shape}".replace("-1", "N"))
             values = np.empty(wanted, kind)
             dataset.read(h5s.ALL, h5s.ALL, values, _MEMORY_TYPES[kind])
-        except _H5PY_ERRORS as error:
-            raise _translated(error, self.path, f"{name} is missing or damaged") from error
         return values
 
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Hdf5File]:
-    try:
+    with _reading(path, "is not a whole HDF5 file"):
         handle = _open(os.fsencode(path))
-    except _H5PY_ERRORS as error:
-        raise _translated(error, path, "is not a whole HDF5 file") from error
-    try:
+    with closing(handle):
         yield Hdf5File(path, handle)
-    finally:
-        handle.close()
 
 
 def _open(name: bytes) -> h5f.FileID:
@@ -77,10 +66,15 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length != 1]
 
 
-def _translated(error: Exception, path: Path, detail: str) -> Exception:
-    """h5py reports a failing disk as any of several types, often with the errno only in the text."""
-    match = re.search(r"errno = (\d+)", str(error))
-    code = getattr(error, "errno", None) or (int(match[1]) if match else 0)
-    if code and code not in FILE_ERRNOS:
-        return OSError(code, os.strerror(code), str(path))
-    return BadFile(path, os.strerror(code).lower() if code else detail)
+@contextmanager
+def _reading(path: Path, detail: str) -> Iterator[None]:
+    """Like `opening`. h5py reports a failing disk as any of several types, often with the errno only in the text."""
+    try:
+        yield
+    except _H5PY_ERRORS as error:
+        match = re.search(r"errno = (\d+)", str(error))
+        code = getattr(error, "errno", None) or (int(match[1]) if match else 0)
+        if not code:
+            raise BadFile(path, detail) from error
+        with opening(path):
+            raise OSError(code, os.strerror(code), str(path)) from error

@@ -1,25 +1,152 @@
-"""The TOML manifests: per dataset its licence, citation, splits, protocols and expected counts."""
+"""Which datasets are installed, and what their manifests say. Nothing here imports NumPy or a reader.
 
-import tomllib
+A dataset is a reader with `<name>.toml` in the same package. The built-in ones are the folders beside this file, whose
+`reader.py` defines `READER`. Other packages name theirs by an entry point.
+"""
+
+import logging
 from functools import cache
-from pathlib import Path
-from typing import Any
+from importlib.metadata import EntryPoint, entry_points
+from importlib.resources import files
+from importlib.util import find_spec
+from typing import Any, Literal
 
-from gazeprep.errors import UsageError
+import msgspec
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the manifests inside the package; a checkout has them beside it.
-MANIFESTS = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent / "manifests"
+from gazeprep.errors import GazeprepError
+
+log = logging.getLogger(__name__)
+
+# An entry point in this group names a callable (raw: Path, selection: Selection) -> Release.
+ENTRY_POINT_GROUP = "gazeprep.datasets"
+
+
+class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a manifest. A misspelt key is an error."""
+
+
+class Protocol(_Section):
+    """A named selection of frames."""
+
+    stride: int = 1
+    cameras: tuple[str, ...] = ()  # none means all
+    folds: tuple[tuple[str, ...], ...] = ()  # the held-out subjects of each fold
+    rules: dict[str, Any] = {}  # further conditions on frames, which the dataset's reader applies
+
+
+class Option(_Section):
+    """An option of `build` and `check` that only this dataset takes."""
+
+    type: Literal["text", "number", "path"]
+    help: str
+    default: str | float | None = None
+    choices: tuple[str, ...] = ()  # of a text, in lower case
+    limits: tuple[float, float] | None = None  # of a number: the least and the greatest
+    unit: str = ""  # of a number
+
+
+class Layout(_Section):
+    """How one download of a dataset is recognized on disk."""
+
+    title: str
+    example: str  # a path that it holds, for messages
+    # It is recognized by any of these paths below its root. Each part of one is a regular expression for a name in
+    # lower case, and the path of a folder ends in "/".
+    patterns: tuple[str, ...]
+    refusal: str = ""  # why it cannot be built, where it cannot
+
+
+class Exports(_Section):
+    """What other programs expect of this dataset's exported files."""
+
+    gazehub_layout: str | None = None  # whose label fields GazeHub's files have
+    gazehub_subject_prefix: str = ""
+    gazehub_origin: dict[str, str] = {}  # by camera, a sample's name: a format with recording, frame and frame_from_1
+    h5_subject_prefix: str = ""
+    whole_frames: bool = False  # subjects go in the order of `splits`, and rows frame by frame, each with every camera
+
+
+class Manifest(_Section):
+    """All that is known of a dataset without its files."""
+
+    title: str
+    licence: str
+    citation: str
+    url: str
+    head_model: str  # the face model that its head poses refer to
+    origin: str  # where its gaze starts
+    default_protocol: str
+    protocols: dict[str, Protocol]
+    # Degrees to add to the pitch of a head pose in this dataset's face model to get the pitch of the same head in the
+    # generic six-point face; None if unknown. Exactly: head_generic = head @ Rx(-offset), where Rx(a) is the
+    # right-handed turn by a about the head's x axis; pitch is asin(head[1, 2]), positive for a face that looks up.
+    head_pitch_offset_degrees: float | None = None
+    cameras: tuple[str, ...] = ()  # none if any name may occur
+    splits: dict[str, tuple[str, ...]] = {}  # each split's subjects; none if any name may occur
+    split_aliases: dict[str, str] = {}  # other names, each to its split
+    subjects_in_words: str = ""  # shown in place of a long list when a subject is unknown
+    options: dict[str, Option] = {}
+    layouts: dict[str, Layout] = {}  # the usual download comes first
+    bulk_folders: str = "(?!)"  # a regular expression for the folders of media, which no search for a release enters
+    expected: dict[str, Any] = {}  # what a complete release holds, for its reader's `missing_parts`
+    exports: Exports = Exports()
+    leaderboard_split: str | None = None  # the split whose predictions the dataset's evaluation server takes
+    sample_lists: str | None = None  # "module:function" that reads lists of (key, mirrored) from a folder
+    synth: dict[str, dict[str, Any]] = {}  # options of `synthesize` for the "demo" and for a "miniature" experiment
+
+
+def installed_readers() -> dict[str, EntryPoint]:
+    """The reader of each dataset by name, not yet imported. A plug-in cannot replace a built-in reader."""
+    readers = {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
+    for folder in files(__package__).iterdir():
+        if folder.joinpath(f"{folder.name}.toml").is_file():
+            target = f"{__package__}.{folder.name}.reader:READER"
+            readers[folder.name] = EntryPoint(folder.name, target, ENTRY_POINT_GROUP)
+    return dict(sorted(readers.items()))
 
 
 @cache
-def load_manifest(dataset: str) -> dict[str, Any]:
-    return tomllib.loads((MANIFESTS / f"{dataset}.toml").read_text(encoding="utf-8"))
+def find_manifest(dataset: str) -> Manifest | None:
+    """A dataset's manifest; None if the dataset is not installed, or is a plug-in without one.
+
+    Raises:
+        GazeprepError: The manifest is invalid, or its package cannot be imported.
+    """
+    reader = installed_readers().get(dataset)
+    try:
+        module = find_spec(reader.module) if reader else None
+        if module is None or not module.parent:
+            return None
+        file = files(module.parent) / f"{dataset}.toml"
+        return msgspec.toml.decode(file.read_bytes(), type=Manifest) if file.is_file() else None
+    except Exception as error:  # importing a plug-in's package can raise anything
+        raise GazeprepError(f"the manifest {dataset}.toml cannot be read: {error}") from error
 
 
-def load_protocol(dataset: str, name: str) -> dict[str, Any]:
-    """A named selection. Its `folds`, where it has them, list the held-out subjects of each fold."""
-    protocols = load_manifest(dataset)["protocols"]
-    if name not in protocols:
-        raise UsageError(f"{dataset} has no protocol {name!r}; choose from {', '.join(protocols)}")
-    return dict(protocols[name])
+def load_manifest(dataset: str) -> Manifest:
+    """The manifest of a dataset that must have one.
+
+    Raises:
+        GazeprepError: None is installed, or it is invalid.
+    """
+    manifest = find_manifest(dataset)
+    if manifest is None:
+        raise GazeprepError(f"no manifest of the dataset {dataset} is installed")
+    return manifest
+
+
+def installed_manifests() -> dict[str, Manifest]:
+    """Every manifest by its dataset's name. A broken plug-in is left out, so that it stops no other dataset."""
+    manifests = {}
+    for dataset in installed_readers():
+        try:
+            if manifest := find_manifest(dataset):
+                manifests[dataset] = manifest
+        except GazeprepError as error:
+            log.debug("%s", error)
+    return manifests
+
+
+def dataset_options() -> dict[str, Option]:
+    """The own options of all installed datasets, by name."""
+    return {name: option for it in installed_manifests().values() for name, option in it.options.items()}

@@ -1,24 +1,15 @@
-"""From a dataset's name to its reader."""
+"""From a dataset's name and a user's options to an open release."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
+from numbers import Integral
 from pathlib import Path
-from pkgutil import resolve_name
+from typing import Any
 
 from gazeprep._util.names import Names, name_list
+from gazeprep.datasets.manifest import Manifest, Option, find_manifest, installed_readers
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import UsageError
-
-# Another package adds a reader by naming, in this group, a callable (raw: Path, selection: Selection) -> Release.
-ENTRY_POINT_GROUP = "gazeprep.datasets"
-
-_READERS = {
-    "mpii": "gazeprep.datasets.mpii:Mpii",
-    "xgaze": "gazeprep.datasets.xgaze:open_xgaze",
-    "eyediap": "gazeprep.datasets.eyediap:Eyediap",
-    "eve": "gazeprep.datasets.eve:Eve",
-    "custom": "gazeprep.datasets.custom:Custom",
-}
 
 
 def make_selection(
@@ -27,30 +18,95 @@ def make_selection(
     subjects: Names = None,
     cameras: Names = None,
     stride: int | None = None,
-    annotations: str | None = None,
-    fov: float | None = None,
-    calibration: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Selection:
-    """A selection from options as the command line names them."""
-    file = None if calibration is None else os.fspath(calibration)
-    return Selection(
-        protocol, name_list(split), name_list(subjects), name_list(cameras), stride, annotations, fov, file
-    )
+    """A selection from options as the command line names them. None leaves the choice to the protocol.
+
+    Args:
+        protocol: One of the manifest's protocols.
+        split: The splits to read, as a list or separated by commas.
+        subjects: The subjects to read, likewise.
+        cameras: The cameras to read, likewise.
+        stride: Read the frames whose number is a multiple of this.
+        **options: The dataset's own options, as its manifest declares them.
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    return Selection(protocol, name_list(split), name_list(subjects), name_list(cameras), stride, given)
 
 
 def open_release(dataset: str, raw: str | os.PathLike[str] | None, selection: Selection) -> Release:
-    """The release at or a little below `raw`, which defaults to $GAZEPREP_RAW/<dataset>, else raw/<dataset>."""
-    reader = _reader(dataset)
+    """Open a raw release with its dataset's reader.
+
+    Args:
+        dataset: The name of an installed dataset.
+        raw: The release, or a folder a little above it. The default is $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
+        selection: What to read. Where the dataset has a manifest, the reader gets it checked and filled in.
+
+    Raises:
+        UsageError: The dataset is unknown, or the selection cannot work.
+        GazeprepError: The release is not there.
+    """
+    readers = installed_readers()
+    if dataset not in readers:
+        raise UsageError(f"unknown dataset {dataset!r}; choose from {', '.join(readers)}")
+    if manifest := find_manifest(dataset):
+        selection = _complete(dataset, manifest, selection)
     path = Path(os.environ.get("GAZEPREP_RAW") or "raw", dataset) if raw is None else Path(raw)
-    return reader(path.expanduser().resolve(), selection)
+    return readers[dataset].load()(path.expanduser().resolve(), selection)
 
 
-def _reader(dataset: str) -> Callable[[Path, Selection], Release]:
-    if dataset in _READERS:
-        return resolve_name(_READERS[dataset])
-    from importlib.metadata import entry_points
+def _complete(dataset: str, manifest: Manifest, selection: Selection) -> Selection:
+    """The selection in canonical form, with the protocol's choices and the options' defaults filled in."""
+    protocol = manifest.default_protocol if selection.protocol is None else selection.protocol
+    if protocol not in manifest.protocols:
+        raise UsageError(f"{dataset} has no protocol {protocol!r}; choose from {', '.join(manifest.protocols)}")
+    if foreign := selection.options.keys() - manifest.options.keys():
+        raise UsageError(f"--{min(foreign)} does not apply to {dataset}")
+    stride = manifest.protocols[protocol].stride if selection.stride is None else selection.stride
+    if isinstance(stride, bool) or not isinstance(stride, Integral) or not 1 <= stride < 2**31:
+        raise UsageError(f"--stride must be a whole number from 1, not {stride!r}")
 
-    plugins = entry_points(group=ENTRY_POINT_GROUP)
-    if dataset not in plugins.names:
-        raise UsageError(f"unknown dataset {dataset!r}; choose from {', '.join([*_READERS, *sorted(plugins.names)])}")
-    return plugins[dataset].load()
+    cameras = selection.cameras
+    if cameras is None:
+        cameras = manifest.protocols[protocol].cameras or manifest.cameras or None
+    everyone = [subject for members in manifest.splits.values() for subject in members]
+    return Selection(
+        protocol,
+        _known_names(dataset, "split", selection.splits, manifest.splits, aliases=manifest.split_aliases),
+        _known_names(dataset, "subject", selection.subjects, everyone, in_words=manifest.subjects_in_words),
+        _known_names(dataset, "camera", cameras, manifest.cameras),
+        int(stride),
+        {name: _option_value(dataset, name, it, selection.options.get(name)) for name, it in manifest.options.items()},
+    )
+
+
+def _option_value(dataset: str, name: str, option: Option, value: Any) -> Any:
+    """The checked value of one of a dataset's own options, or its default."""
+    if value is None:
+        return option.default
+    if option.limits and not option.limits[0] <= value <= option.limits[1]:
+        least, greatest = option.limits
+        raise UsageError(f"--{name} is {value:g}; it must lie between {least:g} and {greatest:g} {option.unit}".strip())
+    if option.choices:
+        (value,) = _known_names(dataset, name, (str(value),), option.choices) or ()
+    return os.fspath(value) if option.type == "path" else value
+
+
+def _known_names(
+    dataset: str,
+    what: str,
+    names: tuple[str, ...] | None,
+    known: Iterable[str],
+    aliases: Mapping[str, str] = {},
+    in_words: str = "",
+) -> tuple[str, ...] | None:
+    """`names`, sorted and spelt as in `known`, which must hold them. Where nothing is known, any name will do."""
+    if names is None or not known:
+        return names
+    spellings = {**{name.lower(): name for name in known}, **aliases}
+    hint = f"its {what}s are {in_words}" if in_words else f"choose from {', '.join(known)}"
+    if not names:
+        raise UsageError(f"no {what} is named; {hint}")
+    if unknown := [repr(name) for name in names if name.lower() not in spellings]:
+        raise UsageError(f"{dataset} has no {what} {', '.join(unknown)}; {hint}")
+    return tuple(sorted({spellings[name.lower()] for name in names}))

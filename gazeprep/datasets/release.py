@@ -1,25 +1,32 @@
 """The contract that every reader meets."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which frames are wanted and how to read them. None means the protocol's choice."""
+    """Which frames are wanted and how to read them. None means the protocol's choice, or else all."""
 
     protocol: str | None = None
     splits: tuple[str, ...] | None = None
     subjects: tuple[str, ...] | None = None
     cameras: tuple[str, ...] | None = None
-    stride: int | None = None
-    annotations: str | None = None  # xgaze: "official" or "updated"
-    fov: float | None = None  # custom: degrees across the upright picture's width
-    calibration: str | None = None  # custom: an OpenCV calibration file
+    stride: int | None = None  # the frames whose number is a multiple of this
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the dataset's own, as its manifest has them
+
+    def includes(self, subject: str, split: str) -> bool:
+        """Whether both the subject and the split are wanted."""
+        return (not self.subjects or subject in self.subjects) and (not self.splits or split in self.splits)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The common fields and the dataset's own options, side by side."""
+        return {name: value for name, value in vars(self).items() if name != "options"} | self.options
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,12 @@ class Source:
 class Release(ABC):
     """A raw release on disk. It is sent to every worker with every task, so it stays small."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # the dataset's
     root: Path  # absolute
     selection: Selection  # with the protocol's choices filled in
     patch_size: int | None = None  # set where the media are normalized patches, which allow the norm view alone
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
+    slow_checks: bool = False  # set by `check`: `read` adds the self-checks that are too slow for every build
     revision: ClassVar[int] = 1  # raise it to have stores made again, after a fix that their annotations do not show
 
     @property
@@ -61,6 +69,25 @@ class Release(ABC):
     def read(self, source: Source) -> Table:
         """One source's rows. Bad content becomes `problems`; an OSError of a failing disk is raised."""
 
-    @abstractmethod
     def card(self) -> dict[str, Any]:
-        """For the store's attributes: `title`, `licence`, `citation`, `url`, `head_model` and `origin`."""
+        """The dataset's terms and conventions, for the store's attributes. A reader without a manifest overrides it."""
+        manifest = load_manifest(self.name)
+        return {key: getattr(manifest, key) for key in ("title", "licence", "citation", "url", "head_model", "origin")}
+
+    def expected_subjects(self) -> list[str] | None:
+        """The subjects that a complete release has in this selection; None if any name may occur."""
+        manifest = find_manifest(self.name)
+        if manifest is None or not manifest.splits:
+            return list(self.selection.subjects) if self.selection.subjects else None
+        splits = manifest.splits
+        return sorted(name for split in splits for name in splits[split] if self.selection.includes(name, split))
+
+    def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        """What a complete release has of a subject and this copy lacks, as sentences for `check`.
+
+        Args:
+            subject: A subject that is present.
+            sources: Its selected sources.
+            frames: How many frames they list, usable or not.
+        """
+        return []

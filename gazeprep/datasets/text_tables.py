@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets.files import BadFile, read_text
+from gazeprep._util.bad_files import BadFile, read_text
 
 _LARGEST = 1e9  # no length, angle or pixel comes near; beyond it, arithmetic could overflow
 _NUMBER = re.compile(r"[^.eE]*\.?(\d*)(.*)")
@@ -65,7 +65,8 @@ def read_table(
 
     columns = range(words, width - bool(last_words))
     numbers = np.zeros((len(lines), len(columns)))
-    if whole := [row for row in range(len(lines)) if row not in faults] if columns else []:
+    whole = [row for row in range(len(lines)) if row not in faults]
+    if whole and columns:
         numbers[whole] = _parse([lines[row] for row in whole], delimiter, columns)
     usable = np.abs(numbers[:, needed]) < _LARGEST
     for row in np.flatnonzero(~usable.all(axis=1)).tolist():

@@ -29,12 +29,12 @@ def require_whole_test_set(store: Store, force: bool) -> None:
     manifest, recipe = load_manifest("xgaze"), store.recipe
     if recipe.dataset != "xgaze":
         raise GazeprepError(f"{store.path} is of {recipe.dataset}, and the leaderboard is ETH-XGaze's")
-    subjects = set(manifest["splits"]["test"])
+    subjects = set(manifest.splits["test"])
     runs = [run for run in store.runs() if run.split == "test"]
     status = store.read("status")
     lacks = {
         "subjects": sorted(subjects - {run.subject for run in runs}),
-        "cameras": sorted(set(manifest["cameras"]) - set(recipe.cameras or ())),
+        "cameras": sorted(set(manifest.cameras) - set(recipe.cameras or ())),
         "rows": [f"{reason} {count}" for reason, count in frames_without_row(store, subjects).items()],
         "pictures of": sorted(
             {run.subject for run in runs if not force and (status[run.start : run.stop] == Status.MISSING_FILE).any()}
@@ -56,7 +56,7 @@ def write_leaderboard(answers: Answers, output: Output) -> Leaderboard:
     pitchyaw = np.nan_to_num(gaze_to_pitchyaw(rotate(rotation, np.where(missed[:, None], -head[..., 2], answers.gaze))))
 
     # Subjects as the official split file lists them, then frame by frame. A store goes camera by camera.
-    place = {subject: index for index, subject in enumerate(load_manifest("xgaze")["splits"]["test"])}
+    place = {subject: index for index, subject in enumerate(load_manifest("xgaze").splits["test"])}
     official = np.array([place.get(subject, -1) for subject in answers.subject])
     order = np.lexsort((answers.read("camera_id").astype(str), answers.read("frame"), official))
     order = order[official[order] >= 0]

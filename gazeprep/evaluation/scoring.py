@@ -11,6 +11,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.spreadsheet import write_csv
+from gazeprep.datasets.manifest import find_manifest
 from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
 from gazeprep.geometry import angle_between, geodesic_distance, rotate, rotvec_to_matrix, transpose
 from gazeprep.status import Status
@@ -18,7 +19,7 @@ from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.inference import infer
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import Chosen, dataset_manifest, names_in
+from gazeprep.training.selection import Chosen, names_in
 
 PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
 
@@ -184,8 +185,8 @@ def pnp_head_errors(store: Store, rows: Array) -> Array:
 
 def pitch_offset(dataset: str) -> float | None:
     """Degrees by which a dataset's face model is pitched against MPIIFaceGaze's, where that is known."""
-    # A lab's own table may hold poses with any zero.
-    return None if dataset == "custom" else dataset_manifest(dataset).get("head_pitch_offset_degrees")
+    manifest = find_manifest(dataset)
+    return manifest.head_pitch_offset_degrees if manifest else None
 
 
 def frames_without_row(store: Store, subjects: set[str]) -> dict[str, int]:

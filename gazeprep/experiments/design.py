@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from gazeprep._util.paths import PathLike
-from gazeprep.datasets.manifest import MANIFESTS
 from gazeprep.errors import GazeprepError, UsageError
 
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the manifests inside the package; a checkout has them beside it.
+MANIFESTS = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent / "manifests"
 OFF_AXIS = "off-axis"  # our synthetic heads, in the place of a dataset
 METRICS = {"gaze": "gaze_degrees", "head": "head_degrees", "pnp": "pnp_degrees"}
 _NUMBER = (int, float)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.datasets.custom_columns import GROUPS
+from gazeprep.datasets.custom.columns import GROUPS
 from gazeprep.geometry import matrix_to_rotvec, norm_rotation, pitchyaw_to_gaze, pitchyaw_to_head, rotvec_to_matrix
 from gazeprep.media.writing import write_jpeg
 from gazeprep.synth import Camera, Light, Subject, backdrop, locate, render

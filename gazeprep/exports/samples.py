@@ -136,7 +136,7 @@ class Samples:
 
     def _rank(self, split: str, subject: str) -> tuple[str, int, str]:
         """XGaze's leaderboard needs its official order, which is not sorted."""
-        official = load_manifest("xgaze")["splits"].get(split, []) if self._store.recipe.dataset == "xgaze" else []
+        official = load_manifest("xgaze").splits.get(split, []) if self._store.recipe.dataset == "xgaze" else []
         return split, official.index(subject) if subject in official else len(official), subject
 
 
@@ -156,4 +156,4 @@ def _camera_numbers(store: Store, runs: list[Run]) -> dict[str, int]:
     present = sorted({run.camera_id for run in runs})
     if store.recipe.dataset not in ("xgaze", "eyediap", "eve"):
         return {name: number for number, name in enumerate(present)}
-    return {name: load_manifest(store.recipe.dataset)["cameras"].index(name) for name in present}
+    return {name: load_manifest(store.recipe.dataset).cameras.index(name) for name in present}

@@ -87,11 +87,13 @@ def build(
         occlusion=occlusion,
         seed=seed,
     )
-    selection = make_selection(protocol, split, subjects, cameras, stride, annotations, fov, calibration)
+    selection = make_selection(
+        protocol, split, subjects, cameras, stride, annotations=annotations, fov=fov, calibration=calibration
+    )
     release = open_release(dataset, raw, selection)
     if release.patch_size:
         recipe = _for_patches(recipe, release, mode, size)
-    chosen = {name: value for name, value in vars(release.selection).items() if name != "calibration"}
+    chosen = {name: value for name, value in release.selection.to_dict().items() if name != "calibration"}
     recipe = replace(recipe, **chosen).canonical()
     pack = load_pack(detector_model, recipe.fits_pose and recipe.landmarks == 106) if detector != "gt" else None
     if pack:

@@ -16,7 +16,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.datasets.custom_media import is_media
+from gazeprep.datasets.custom.media import is_media
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.table import Table

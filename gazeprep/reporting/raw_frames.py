@@ -1,14 +1,11 @@
 """From a store's rows back to the frames they were cut from."""
 
-import os
-
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.frames import FrameReader
-from gazeprep.datasets.registry import open_release
-from gazeprep.datasets.release import Selection
+from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
@@ -22,10 +19,8 @@ def raw_pictures(
 ) -> dict[int, Array]:
     """By row, for those of `rows` that the release at `raw` has with the store's own camera and gaze."""
     recipe = store.recipe
-    file = None if calibration is None else os.fspath(calibration)
-    selection = Selection(
-        recipe.protocol, None, None, recipe.cameras, recipe.stride, recipe.annotations, recipe.fov, file
-    )
+    options = {"annotations": recipe.annotations, "fov": recipe.fov, "calibration": calibration}
+    selection = make_selection(recipe.protocol, None, None, recipe.cameras, recipe.stride, **options)
     release = open_release(recipe.dataset, raw, selection)
     keys = dict(zip(rows.tolist(), zip(*(store.read(name, rows) for name in KEY_FIELDS), strict=True), strict=True))
     pictures = {}

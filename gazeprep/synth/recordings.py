@@ -9,7 +9,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.datasets.custom_columns import GROUPS
+from gazeprep.datasets.custom.columns import GROUPS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import gaze_to_pitchyaw, matrix_to_rotvec, pitchyaw_to_gaze, pitchyawroll_to_head
 from gazeprep.synth import Camera, Light, Subject, VideoWriter, backdrop, locate

@@ -6,13 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names, name_list
-from gazeprep.datasets.manifest import MANIFESTS, load_manifest
+from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import StoreLike
 from gazeprep.store.reader import Run, Store, open_store, select_runs
@@ -36,11 +35,6 @@ def open_stores(stores: StoreLike | Sequence[StoreLike]) -> list[Store]:
     return opened
 
 
-def dataset_manifest(dataset: str) -> dict[str, Any]:
-    """Empty for a dataset whose reader came from another package."""
-    return load_manifest(dataset) if dataset in {path.stem for path in MANIFESTS.glob("*.toml")} else {}
-
-
 def is_held_out(split: str) -> bool:
     """Whether a word of a split's name means validation or testing: `my_test` and `valset`, but not `valley`."""
     words = [word.lower() for word in _WORD.findall(split)]
@@ -51,7 +45,8 @@ def is_held_out(split: str) -> bool:
 def fold_subjects(store: Store, fold: int) -> set[str]:
     """The subjects that a fold of the store's protocol holds out."""
     protocol = store.recipe.protocol
-    folds = dataset_manifest(store.recipe.dataset).get("protocols", {}).get(protocol, {}).get("folds", [])
+    manifest = find_manifest(store.recipe.dataset)
+    folds = manifest.protocols[protocol].folds if manifest and protocol in manifest.protocols else ()
     if not 0 <= fold < len(folds):
         has = f"folds 0 to {len(folds) - 1}" if folds else "no folds; choose with --subjects"
         raise UsageError(f"there is no fold {fold} of {store.path}: its protocol ({protocol or 'none'}) has {has}")
@@ -106,7 +101,8 @@ def choose_test_rows(
     chosen = []
     for store, runs in zip(stores, select_runs(stores, splits, names), strict=True):
         present = {run.subject for run in runs}
-        listed = dataset_manifest(store.recipe.dataset).get("splits", {})
+        manifest = find_manifest(store.recipe.dataset)
+        listed = manifest.splits if manifest else {}
         expected = {name for part in splits or listed for name in listed.get(part, ()) if name in (names or [name])}
         notes, wanted = [], present
         if fold is not None:

@@ -21,7 +21,7 @@ def xgaze(bench: Bench, subjects: int, frames: int, scale: float) -> Path:
         table.write_text("".join(f"frame{frame:04d},{row}\n" for frame in range(frames) for row in rows))
         for frame in range(1, frames):
             (pictures / f"frame{frame:04d}").symlink_to("frame0000")
-        for name in load_manifest("xgaze")["splits"]["train"][1:subjects]:
+        for name in load_manifest("xgaze").splits["train"][1:subjects]:
             pictures.with_name(name).symlink_to(pictures.name)
             table.with_stem(name).symlink_to(table.name)
 

@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from gazeprep.datasets import custom_sheet
+from gazeprep._util import sheet
 from gazeprep.errors import GazeprepError
 from support.custom_files import write_calibration, write_table
 from support.reading import costs, read_all
@@ -105,7 +105,7 @@ def test_an_ambiguous_table_is_refused_with_its_cause(read, content, message):
 
 def test_a_table_beyond_the_limit_is_refused_unread(read, tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(custom_sheet.MAX_BYTES + 1)
+        file.truncate(sheet.MAX_BYTES + 1)
     with pytest.raises(GazeprepError, match="limit of 256 MiB"):
         read_all("custom", tmp_path / "huge.csv", fov=60)
 

@@ -50,13 +50,14 @@ def test_real_row(shared, tmp_path):
     np.testing.assert_allclose(-found["gaze"], real["face_R_inverse_times_v_of_face_g_tobii"], atol=1e-6)
     np.testing.assert_allclose(found["target"], [-7.9300, -268.6670, 92.6297], atol=1e-3)
     assert found["keypoints"][0].tolist() == [818, 370] and found["split"] == "val"
-    checks = read.release.examine(read.release.sources()[0]).checks
+    read.release.slow_checks = True
+    checks = read.release.read(read.release.sources()[0]).checks
     assert len(checks) == 6 and all(check.value < check.limit / 5 for check in checks)
 
 
 def test_real_clip_names(shared, tmp_path):
     clips = list(csv.DictReader((shared / "samples/eve/clips.csv").read_text().splitlines()))
-    assert Counter(clip["participant"] for clip in clips) == load_manifest("eve")["expected"]["clips"]
+    assert Counter(clip["participant"] for clip in clips) == load_manifest("eve").expected["clips"]
     unusual = [clip for clip in clips if "." in clip["folder"] or len(clip["folder"]) > 110]
     names = sorted({(clip["participant"], clip["folder"]) for clip in unusual + clips[::20]})
     for subject, folder in [*names, ("train01", "step001_eye_tracker_calibration"), ("etc01", "step007_image_MIT-i1")]:
@@ -163,7 +164,8 @@ def test_self_checks(tmp_path, path, name, factor, stops, warnings):
         file[name][...] = file[name][()] * np.array(factor)
     read = read_all("eve", tmp_path, stride=1)
     assert (read.stops, read.warnings) == (stops, set())
-    checks = read.release.examine(read.release.sources()[0]).checks
+    read.release.slow_checks = True
+    checks = read.release.read(read.release.sources()[0]).checks
     assert {check.name for check in checks if not check.passed} == stops | warnings
 
 

@@ -159,9 +159,7 @@ def test_real_sample_lists(shared):
     assert samples[:2] == [("mpii/p00/day08/webcam/69", False), ("mpii/p00/day28/webcam/646", False)]
     subjects = [key.split("/")[1] for key in {key for key, _ in samples}]
     assert len(subjects) == 37667
-    assert {subject: subjects.count(subject) for subject in set(subjects)} == load_manifest("mpii")["expected"][
-        "frames"
-    ]
+    assert {subject: subjects.count(subject) for subject in set(subjects)} == load_manifest("mpii").expected["frames"]
 
 
 def test_sample_lists_are_found_in_the_download_and_keep_repeats(tmp_path):

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from gazeprep.datasets.manifest import load_manifest, load_protocol
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Selection
 from gazeprep.errors import GazeprepError, UsageError
@@ -50,7 +50,7 @@ def test_one_meaning_gives_one_selection(raw):
     assert opened("eve", raw, cameras="webcam_r, Basler,webcam_l,webcam_c", stride=np.int64(10)).selection == default
     assert opened("eyediap", raw, protocol="gazehub").selection == Selection("gazehub", None, None, ("vga",), 15)
     xgaze = opened("xgaze", raw, split="test_person_specific").selection
-    assert (xgaze.splits, xgaze.annotations, xgaze.stride, len(xgaze.cameras)) == (
+    assert (xgaze.splits, xgaze.options["annotations"], xgaze.stride, len(xgaze.cameras)) == (
         ("test_specific",),
         "official",
         1,
@@ -74,7 +74,7 @@ def test_one_meaning_gives_one_selection(raw):
         ("eve", {"subjects": "val06"}, "val01 to val05"),
         ("eve", {"stride": 2.5}, "whole number"),
         ("eve", {"calibration": "camera.xml"}, "--calibration does not apply"),
-        ("gaze360", {}, "mpii, xgaze, eyediap, eve, custom"),
+        ("gaze360", {}, "custom, eve, eyediap, mpii, xgaze"),
     ],
 )
 def test_wrong_usage_is_reported_before_the_folder_is_looked_at(tmp_path, dataset, options, message):
@@ -144,19 +144,19 @@ def test_reading_eve_imports_nothing_slow(raw):
 @pytest.mark.parametrize("dataset", DATASETS)
 def test_folds_are_disjoint_sets_of_known_subjects(dataset):
     manifest = load_manifest(dataset)
-    everyone = [subject for members in manifest["splits"].values() for subject in members]
+    everyone = [subject for members in manifest.splits.values() for subject in members]
     assert len(set(everyone)) == len(everyone) == {"mpii": 15, "xgaze": 110, "eyediap": 16, "eve": 54}[dataset]
-    assert manifest["default_protocol"] in manifest["protocols"]
-    for protocol in manifest["protocols"].values():
-        held_out = [subject for fold in protocol.get("folds", []) for subject in fold]
+    assert manifest.default_protocol in manifest.protocols
+    for protocol in manifest.protocols.values():
+        held_out = [subject for fold in protocol.folds for subject in fold]
         assert len(set(held_out)) == len(held_out) and set(held_out) <= set(everyone)
 
 
 def test_xgaze_splits_are_the_official_ones_in_order(shared):
     official = json.loads((shared / "samples/xgaze/train_test_split.json").read_text())
-    splits = load_manifest("xgaze")["splits"]
+    splits = load_manifest("xgaze").splits
     assert {split: [f"{subject}.h5" for subject in members] for split, members in splits.items()} == official
-    assert load_protocol("xgaze", "crop-paper")["folds"] == [splits["train"][60:]]
+    assert load_manifest("xgaze").protocols["crop-paper"].folds == (splits["train"][60:],)
 
 
 def test_head_pitch_offset_stands_the_xgaze_model_upright(shared):
@@ -165,14 +165,17 @@ def test_head_pitch_offset_stands_the_xgaze_model_upright(shared):
     eyes_to_mouth = model[[32, 38]].mean(axis=0) - model[[20, 23, 26, 29]].mean(axis=0)
     head = rawfiles.rodrigues([-np.arctan2(eyes_to_mouth[2], eyes_to_mouth[1]), 0, 0])
     assert (head @ eyes_to_mouth)[2] == pytest.approx(0, abs=1e-9)
-    offset = load_manifest("xgaze")["head_pitch_offset_degrees"]
+    offset = load_manifest("xgaze").head_pitch_offset_degrees
     assert np.degrees(np.arcsin(head[1, 2])) + offset == pytest.approx(0, abs=1e-3)
     np.testing.assert_allclose(head @ rawfiles.rodrigues([-np.radians(offset), 0, 0]), np.eye(3), atol=1e-5)
 
 
 def test_eyediap_manifest_agrees_with_the_list_of_recordings(shared):
     rows = list(csv.DictReader((shared / "samples/eyediap/recordings.csv").read_text().splitlines()))
-    assert load_manifest("eyediap")["expected"]["recordings"] == [row["recording"] for row in rows]
+    assert load_manifest("eyediap").expected["recordings"] == [row["recording"] for row in rows]
     for row in filter(lambda row: row["palmero_fold"], rows):
         subject, _, target, _ = row["recording"].split("_")
-        assert subject in load_protocol("eyediap", f"palmero-{target.lower()}")["folds"][int(row["palmero_fold"]) - 1]
+        assert (
+            subject
+            in load_manifest("eyediap").protocols[f"palmero-{target.lower()}"].folds[int(row["palmero_fold"]) - 1]
+        )

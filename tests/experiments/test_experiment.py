@@ -8,9 +8,8 @@ from click.testing import CliRunner
 
 import gazeprep
 from gazeprep.cli import main
-from gazeprep.datasets.manifest import MANIFESTS
 from gazeprep.errors import GazeprepError
-from gazeprep.experiments.design import Design
+from gazeprep.experiments.design import MANIFESTS, Design
 from gazeprep.training.checkpoint import open_run
 from support.training_kit import one_thread, read_csv  # noqa: F401
 

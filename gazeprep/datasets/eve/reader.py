@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets import layouts
+from gazeprep._util.bad_files import BadFile, read_text
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, size_if_centred
-from gazeprep.datasets.files import BadFile, Listing, locate, read_text
+from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
@@ -37,18 +37,14 @@ _PATCH_CENTRE = 128
 
 class Eve(PublishedRelease):
     name = "eve"
-    subject_spelling = "train01 to train39, val01 to val05 and test01 to test10"
-
-    def _find_root(self, raw: Path) -> Path:
-        return layouts.find_root(raw, layouts.EVE)[0]
 
     def sources(self) -> list[Source]:
         sources = []
         videos = {f"{camera}.mp4" for camera in _FPS}
-        for subject, folder in sorted(Listing(self.root).folders_like(layouts.EVE_SUBJECT).items()):
-            if not self._selects(subject, subject[:-2]):
+        for subject, folder in sorted(Listing(self.root).folders_like(r"(train|val|test)\d\d").items()):
+            if not self.selection.includes(subject, subject[:-2]):
                 continue
-            paths = Listing(folder).folders_like(f"(?!.*eye_tracker_calibration){layouts.EVE_CLIP}").values()
+            paths = Listing(folder).folders_like(r"(?!.*eye_tracker_calibration)step\d+_.*").values()
             clips = {path.name: Listing(path).files for path in paths}
             has_pictures = any(files.keys() & videos for files in clips.values())
             sources += [
@@ -59,22 +55,10 @@ class Eve(PublishedRelease):
             ]
         return sources
 
-    def shortfalls(self, subject: str, sources: list[Source], frames: int) -> list[str]:
-        expected = load_manifest(self.name)["expected"]["clips"].get(subject, 0)
+    def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        expected = load_manifest(self.name).expected["clips"].get(subject, 0)
         counts = {camera: sum(source.prefix[2] == camera for source in sources) for camera in self._cameras}
         return [f"{count} of {expected} clips have {camera}.h5" for camera, count in counts.items() if count < expected]
-
-    def examine(self, source: Source) -> Table:
-        table = self.read(source)
-        if len(table):
-            try:
-                with open_hdf5(self.root / source.file) as file:
-                    table.checks += _further_checks(file, "/".join(source.prefix), table)
-            except BadFile as error:  # no label depends on these datasets
-                account = Account(self.root, 0)
-                account.note(error.path, None, "unreadable_annotations", error.detail)
-                table.problems += account.problems
-        return table
 
     def _read(self, source: Source) -> Table:
         subject, clip, camera = source.prefix
@@ -84,8 +68,7 @@ class Eve(PublishedRelease):
             if not count:
                 raise BadFile(path, "has no rows")
             account = Account(self.root, len(range(0, count, self._stride)))
-            if count > len(account.kept):
-                account.skipped["stride"] = count - len(account.kept)
+            account.count_skipped("stride", count - len(account.kept))
             try:
                 labelled = not subject.startswith("test") or _has_gaze(file, count)
                 columns = self._read_columns(file, count, labelled, account)
@@ -108,11 +91,13 @@ class Eve(PublishedRelease):
                 centred=True,
                 **columns,
             )
+            where, checks = "/".join(source.prefix), []
             try:
-                checks = _checks(file, "/".join(source.prefix), table, count, labelled)
+                checks += _checks(file, where, table, count, labelled)
+                if self.slow_checks and len(table):
+                    checks += _slow_checks(file, where, table, count)
             except BadFile as error:  # no label depends on these datasets
-                account.note(path, None, "unreadable_annotations", error.detail)
-                checks = []
+                account.report(path, None, "unreadable_annotations", error.detail)
         return account.close(table, checks)
 
     def _read_columns(self, file: Hdf5File, count: int, labelled: bool, account: Account) -> dict[str, Array]:
@@ -170,24 +155,24 @@ def _times(path: Path, fps: int, count: int, frames: Array, account: Account) ->
     try:
         stamps = read_text(path).split()
         if len(stamps) != count:
-            account.note(path, None, "count_mismatch", f"has {len(stamps)} time stamps for {count} frames")
+            account.report(path, None, "count_mismatch", f"has {len(stamps)} time stamps for {count} frames")
             return unknown
         # Nanoseconds since 1970 have more digits than a float.
         start = Decimal(stamps[0])
-        opening = min(count, 10)
-        ticks = np.array([float(Decimal(stamps[frame]) - start) for frame in [*range(opening), *frames.tolist()]])
+        leading = min(count, 10)
+        ticks = np.array([float(Decimal(stamps[frame]) - start) for frame in [*range(leading), *frames.tolist()]])
     except (BadFile, InvalidOperation) as error:
         detail = error.detail if isinstance(error, BadFile) else "a time stamp is not a number"
-        account.note(path, None, "unreadable_time_stamps", detail)
+        account.report(path, None, "unreadable_time_stamps", detail)
         return unknown
-    step = sorted(np.diff(ticks[:opening]).tolist())[(opening - 1) // 2] if count > 1 else 1.0
+    step = sorted(np.diff(ticks[:leading]).tolist())[(leading - 1) // 2] if count > 1 else 1.0
     if not 0 < step < math.inf:
-        account.note(path, None, "unreadable_time_stamps", "the time stamps do not advance")
+        account.report(path, None, "unreadable_time_stamps", "the time stamps do not advance")
         return unknown
     # Sources disagree on the unit, so take the power of 1000 that brings a step nearest to the frame period.
-    seconds = ticks[opening:] / 1000.0 ** round(math.log(step * fps, 1000))
+    seconds = ticks[leading:] / 1000.0 ** round(math.log(step * fps, 1000))
     if not (sound := (seconds >= 0) & (seconds < math.inf)).all():
-        account.note(path, int(frames[~sound][0]) + 1, "unreadable_time_stamps", "lies before the first time stamp")
+        account.report(path, int(frames[~sound][0]) + 1, "unreadable_time_stamps", "lies before the first time stamp")
     return np.where(sound, seconds, np.nan)
 
 
@@ -209,9 +194,9 @@ def _checks(file: Hdf5File, where: str, table: Table, count: int, labelled: bool
     return checks
 
 
-def _further_checks(file: Hdf5File, where: str, table: Table) -> list[Check]:
+def _slow_checks(file: Hdf5File, where: str, table: Table, count: int) -> list[Check]:
     """Relations that rest on one source each, and so only warn."""
-    count, frames = int(table["frame_count"][0]), table["frame"]
+    frames = table["frame"]
     camera_to_norm, has_rotation = _read_group(file, "face_R", count, (3, 3), frames)
     warp, has_warp = _read_group(file, "face_W", count, (3, 3), frames)
     head_pitchyaw, has_head = _read_group(file, "face_h", count, (2,), frames)
@@ -228,3 +213,6 @@ def _further_checks(file: Hdf5File, where: str, table: Table) -> list[Check]:
         *median_check("face_W against the projected origin", where, off_centre, 1, "px", False),
         *median_check("face_h against head pose", where, turned, 0.1, "degrees", False),
     ]
+
+
+READER = Eve

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from gazeprep._util.file_errors import FILE_ERRNOS
+from gazeprep.datasets.files import visible_entries
 from gazeprep.media.headers import MediaError, open_media, picture_header
 
 VIDEOS = (".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv")
@@ -37,20 +37,13 @@ def media_below(root: Path) -> Iterator[str]:
         if (real := folder.resolve()) in seen:  # links may lead in a circle
             continue
         seen.add(real)
-        with os.scandir(folder) as scan:
-            entries = sorted(scan, key=lambda entry: (not entry.is_symlink(), entry.name))
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__MACOSX" or entry.name.endswith(".zarr"):
+        # Links go first onto the stack, so that a folder is found under its own name before a link's.
+        for entry in sorted(visible_entries(folder), key=lambda entry: not entry.is_symlink()):
+            if entry.name.endswith(".zarr"):
                 continue
-            try:
-                is_folder, is_file = entry.is_dir(), entry.is_file()
-            except OSError as error:
-                if error.errno not in FILE_ERRNOS:
-                    raise
-                is_folder, is_file = False, True  # a link that cannot be followed is reported as a bad file
-            if is_folder:
+            if entry.is_dir():
                 pending.append(Path(entry))
-            elif is_file and is_media(entry.name):
+            elif is_media(entry.name):
                 yield Path(entry).relative_to(root).as_posix()
 
 

@@ -7,19 +7,19 @@ from gazeprep.datasets.account import Account
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 
-CAMERAS = np.array([f"cam{number:02d}" for number in range(18)], object)
+SUBJECT = r"subject\d{4}"
+CAMERAS = np.array(load_manifest("xgaze").cameras, object)  # by number
 
 
 class XGazeRelease(PublishedRelease):
     name = "xgaze"
-    subject_spelling = "subject0000 to subject0119, without 11, 17, 34, 42, 53, 71, 77, 89, 93 and 117"
 
     def _split(self, subject: str, folder: str) -> str | None:
         """The split that a folder's name gives, or else the subject's official one."""
         manifest = load_manifest(self.name)
-        if (named := manifest["split_aliases"].get(folder, folder)) in manifest["splits"]:
-            return str(named)
-        return next((split for split, members in manifest["splits"].items() if subject in members), None)
+        if (named := manifest.split_aliases.get(folder, folder)) in manifest.splits:
+            return named
+        return next((split for split, members in manifest.splits.items() if subject in members), None)
 
     def _open_account(self, frame: Array, camera: Array) -> Account:
         """The account of the selected cameras' rows, less the stride. Rows numbered -1 stay, to be reported."""

@@ -3,8 +3,8 @@
 import difflib
 import re
 
-from gazeprep.datasets.custom_sheet import Sheet
-from gazeprep.datasets.files import BadFile
+from gazeprep._util.bad_files import BadFile
+from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.table import EXTRA
 
 _CORNERS = ("right_eye_outer", "right_eye_inner", "left_eye_inner", "left_eye_outer", "mouth_right", "mouth_left")

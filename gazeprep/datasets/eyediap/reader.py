@@ -5,14 +5,16 @@ Heads, eyes and the ball are given in a world frame, in metres; the screen's dot
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets import layouts
+from gazeprep._util.bad_files import BadFile
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.eyediap_files import Camera, FrameTable, is_rotation, read_camera, read_frames, read_states
-from gazeprep.datasets.files import BadFile, Listing, locate
+from gazeprep.datasets.eyediap.files import Camera, FrameTable, is_rotation, read_camera, read_frames, read_states
+from gazeprep.datasets.files import Listing, locate
+from gazeprep.datasets.layouts import not_found, walk
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
@@ -22,6 +24,7 @@ from gazeprep.errors import GazeprepError
 from gazeprep.geometry import angle_between, gaze_to_pitchyaw, nearest_rotation, project, rotate, transpose, unit
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
 
+_RECORDING = r"\d{1,2}_[ab]_(cs|ds|ft)_[sm]"
 _FPS = 30
 _HALF_TURN = np.diag([1.0, -1.0, -1.0])  # EYEDIAP's head frame has y up and z out of the face
 _EYES_TO_CENTRE = MPII_KEYPOINTS.mean(axis=0)
@@ -36,17 +39,16 @@ _PIXEL_SLOT = {"vga": 0, "hd": 2}  # the tables give pixels for the VGA, depth a
 
 class Eyediap(PublishedRelease):
     name = "eyediap"
-    subject_spelling = "1 to 16"
 
     def _find_root(self, raw: Path) -> Path:
         """The download comes in parts, which people arrange in several ways; the root is what holds them all."""
         recordings: dict[str, Path] = {}
         state_folders = set()
-        for level in layouts.walk(raw, _RELEASE_FOLDERS):
+        for level in walk(raw, _RELEASE_FOLDERS):
             for folder in level:
                 if {"example", "scripts"} & {name.lower() for name in folder.path.relative_to(raw).parts}:
                     continue
-                for name, path in folder.folders_like(layouts.EYEDIAP_RECORDING).items():
+                for name, path in folder.folders_like(_RECORDING).items():
                     files = Listing(path).files
                     if _STATE_FILE in files:
                         state_folders.add(folder.path)
@@ -55,7 +57,7 @@ class Eyediap(PublishedRelease):
                             f"{raw} holds one recording twice: {recordings[name]} and {path}. Point --raw at one copy."
                         )
         if not recordings:
-            raise layouts.not_found(raw, layouts.EYEDIAP)
+            raise not_found(raw, self.name)
         recording_folders = {path.parent for path in recordings.values()}
         root = Path(os.path.commonpath([*recording_folders, *state_folders]))
         root = root.parent if root != raw and root.name.lower() == "data" else root
@@ -66,7 +68,7 @@ class Eyediap(PublishedRelease):
     def sources(self) -> list[Source]:
         recordings = {}
         for folder in self._recording_folders:
-            for name, path in Listing(self.root / folder).folders_like(layouts.EYEDIAP_RECORDING).items():
+            for name, path in Listing(self.root / folder).folders_like(_RECORDING).items():
                 if (listing := Listing(path)).files.keys() & _RECORDING_FILES:
                     recordings[name.upper()] = listing
         filmed = {_subject(name) for name, listing in recordings.items() if listing.files_like(r"rgb_(vga|hd)\.mov")}
@@ -85,7 +87,7 @@ class Eyediap(PublishedRelease):
     def expected_subjects(self) -> list[str]:
         return sorted({_subject(name) for name in self._expected_recordings()})
 
-    def shortfalls(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+    def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
         present = {source.prefix[1:] for source in sources}
         return [
             f"{name} ({camera}) is missing"
@@ -95,74 +97,51 @@ class Eyediap(PublishedRelease):
         ]
 
     def _expected_recordings(self) -> list[str]:
-        return [name for name in load_manifest(self.name)["expected"]["recordings"] if self._selects_recording(name)]
+        return [name for name in load_manifest(self.name).expected["recordings"] if self._selects_recording(name)]
 
     def _selects_recording(self, recording: str) -> bool:
-        return self._selects(_subject(recording), "all") and recording.split("_")[2] in self._protocol["targets"]
+        target = recording.split("_")[2]
+        return self.selection.includes(_subject(recording), "all") and target in self._rules["targets"]
+
+    @property
+    def _rules(self) -> dict[str, Any]:
+        return load_manifest(self.name).protocols[self.selection.protocol or ""].rules
 
     def _read(self, source: Source) -> Table:
         subject, recording, camera_id = source.prefix
         folder = Listing((self.root / source.file).parent)
         on_screen = "_FT_" not in recording
         heads = read_frames(folder.child("head_pose.txt"), [13])
-        frames, stage = heads.frames, "unreadable_annotations"
+        frames, reason = heads.frames, "unreadable_annotations"
         try:
-            # Only the 3D fields must be numbers: what the HD fields hold without an HD video is not known.
-            eyeballs = read_frames(folder.child("eye_tracking.txt"), [19], slice(12, None))
-            if on_screen:
-                targets = read_frames(folder.child("screen_coordinates.txt"), [6])
-            else:
-                targets = read_frames(folder.child("ball_tracking.txt"), [10, *range(4, 20)], slice(-3, None))
-            frames = np.unique(np.concatenate([table.frames for table in (heads, eyeballs, targets)]))
-            states = self._read_states(folder.path, recording) if self._protocol["only_ok"] else None
-            stage = "unreadable_calibration"
+            eyeballs, targets = _read_eyeballs_and_targets(folder, on_screen)
+            frames = np.unique(np.concatenate([heads.frames, eyeballs.frames, targets.frames]))
+            states = self._read_states(folder.path, recording) if self._rules["only_ok"] else None
+            reason = "unreadable_calibration"
             camera = read_camera(folder.child(f"rgb_{camera_id}_calibration.txt"))
-            vga = read_camera(folder.child("rgb_vga_calibration.txt")) if on_screen else camera
+            vga = read_camera(folder.child("rgb_vga_calibration.txt")) if on_screen else None
         except BadFile as error:
             account = self._open_account(frames)
-            account.lose_file(error, stage)
+            account.lose_file(error, reason)
             return account.close()
 
         account = self._open_account(frames)
         if states is not None:
             _skip_unusable_states(account, states, frames)
         for table in (heads, eyeballs, targets):
-            table.charge(account, frames)
-        pose, eye_fields, target_fields = heads.numbers(frames), eyeballs.numbers(frames), targets.numbers(frames)
-        head_to_world, height = pose[:, :9].reshape(-1, 3, 3), pose[:, 10]
-        world_eyes, dot = eye_fields[:, 12:].reshape(-1, 2, 3), target_fields[:, -3:]
+            table.drop_bad_frames(account, frames)
+        fields = [table.numbers(frames) for table in (heads, eyeballs, targets)]
+        tracked = _drop_untracked(account, heads, frames, *fields)
+        geometry = _camera_frame_geometry(camera, vga, *fields)
+        checks = _checks(
+            source,
+            camera,
+            {name: values[tracked] for name, values in geometry.items()},
+            *(values[tracked] for values in fields),
+        )
+        account.lose_impossible(geometry["origin"], geometry["target"], eyeballs.text.path, eyeballs.lines(frames))
+        self._skip_extreme_gaze(account, geometry)
 
-        # Zeros mark what was lost, and must be seen before any transform makes a plausible point of them.
-        tracked = _given(pose) & _given(world_eyes[:, 0]) & _given(world_eyes[:, 1])
-        account.skip(~tracked, "tracking_lost")
-        rigid = is_rotation(head_to_world)
-        account.lose(~rigid, heads.text.path, "malformed_row", "the matrix is not a rotation", heads.lines(frames))
-        slipped = np.abs(height - (np.median(height[rigid]) if rigid.any() else 0)) > _HEIGHT_LIMIT
-        account.skip(slipped, "tracker_failure")
-        account.skip(~_given(dot), "no_target")
-
-        head = camera.camera_to_world.T @ nearest_rotation(head_to_world) @ _HALF_TURN
-        eyes = camera.from_world(world_eyes)
-        target = camera.from_world(vga.to_world(dot) if on_screen else dot)
-        origin = eyes.mean(axis=1) + head @ _EYES_TO_CENTRE
-
-        good = tracked & rigid & ~slipped & _given(dot)
-        where, slot = f"{recording}/{camera_id}", _PIXEL_SLOT[camera_id]
-        checks = _face_checks(where, head[good], eyes[good], camera.from_world(pose[good, 9:]))
-        checks += _pixel_checks("eyeballs", where, camera, eyes[good], eye_fields[good, 4 * slot : 4 * slot + 4], 15)
-        if on_screen:
-            checks += _screen_checks(where, head[good], origin[good], target[good])
-        elif target_fields.shape[1] == 9:
-            ball_pixels = target_fields[good, 2 * slot : 2 * slot + 2]
-            checks += _pixel_checks("ball", where, camera, target[good, None], ball_pixels, 40)
-
-        account.lose_impossible(origin, target, eyeballs.text.path, eyeballs.lines(frames))
-        if limits := self._protocol.get("eye_in_head_pitchyaw_degrees"):
-            angles = np.degrees(gaze_to_pitchyaw(rotate(transpose(head), target - origin)))
-            account.skip((np.abs(angles) > limits).any(axis=1), "extreme_gaze")
-        # The files' "left" probably means the picture's; the subject's left eye is the one further along the head's x.
-        swapped = np.einsum("ni,ni->n", eyes[:, 1] - eyes[:, 0], head[:, :, 0]) < 0
-        eyes[swapped] = eyes[swapped, ::-1]
         rows = np.flatnonzero(account.kept)
         result = Table.of(
             len(rows),
@@ -175,13 +154,15 @@ class Eyediap(PublishedRelease):
             position=frames[rows],
             size=camera.size,
             K=camera.K,
-            head=head[rows],
-            origin=origin[rows],
-            target=target[rows],
-            eyes=eyes[rows],
-            screen_target=target_fields[rows, :2] if on_screen else np.nan,
+            screen_target=targets.numbers(frames)[rows, :2] if on_screen else np.nan,
+            **{name: values[rows] for name, values in geometry.items()},
         )
         return account.close(result, checks)
+
+    def _skip_extreme_gaze(self, account: Account, geometry: dict[str, Array]) -> None:
+        if limits := self._rules.get("eye_in_head_pitchyaw_degrees"):
+            eye_in_head = rotate(transpose(geometry["head"]), geometry["target"] - geometry["origin"])
+            account.skip((np.abs(np.degrees(gaze_to_pitchyaw(eye_in_head))) > limits).any(axis=1), "extreme_gaze")
 
     def _open_account(self, frames: Array) -> Account:
         account = Account(self.root, len(frames))
@@ -203,16 +184,71 @@ def _subject(recording: str) -> str:
     return recording.partition("_")[0]
 
 
-def _given(values: Array) -> Array:
-    return np.asarray(values.any(axis=1))
+def _read_eyeballs_and_targets(folder: Listing, on_screen: bool) -> tuple[FrameTable, FrameTable]:
+    # Only the 3D fields must be numbers: what the HD fields hold without an HD video is not known.
+    eyeballs = read_frames(folder.child("eye_tracking.txt"), [19], slice(12, None))
+    if on_screen:
+        return eyeballs, read_frames(folder.child("screen_coordinates.txt"), [6])
+    return eyeballs, read_frames(folder.child("ball_tracking.txt"), [10, *range(4, 20)], slice(-3, None))
+
+
+def _drop_untracked(
+    account: Account, heads: FrameTable, frames: Array, pose: Array, eye_fields: Array, target_fields: Array
+) -> Array:
+    """Drop the frames in which a tracker failed, and return the mask of the others, selected or not."""
+    # Zeros mark what was lost, and must be seen before any transform makes a plausible point of them.
+    tracked = pose.any(axis=1) & eye_fields[:, 12:15].any(axis=1) & eye_fields[:, 15:].any(axis=1)
+    account.skip(~tracked, "tracking_lost")
+    rigid, height = is_rotation(pose[:, :9].reshape(-1, 3, 3)), pose[:, 10]
+    account.lose(~rigid, heads.text.path, "malformed_row", "the matrix is not a rotation", heads.lines(frames))
+    slipped = np.abs(height - (np.median(height[rigid]) if rigid.any() else 0)) > _HEIGHT_LIMIT
+    account.skip(slipped, "tracker_failure")
+    has_target = target_fields[:, -3:].any(axis=1)
+    account.skip(~has_target, "no_target")
+    return tracked & rigid & ~slipped & has_target
+
+
+def _camera_frame_geometry(
+    camera: Camera, vga: Camera | None, pose: Array, eye_fields: Array, target_fields: Array
+) -> dict[str, Array]:
+    """The table's head, eyes, origin and target. `vga` is given where the target is in that camera's frame."""
+    head = camera.camera_to_world.T @ nearest_rotation(pose[:, :9].reshape(-1, 3, 3)) @ _HALF_TURN
+    eyes = camera.from_world(eye_fields[:, 12:].reshape(-1, 2, 3))
+    # The files' "left" probably means the picture's; the subject's left eye is the one further along the head's x.
+    swapped = np.einsum("ni,ni->n", eyes[:, 1] - eyes[:, 0], head[:, :, 0]) < 0
+    eyes[swapped] = eyes[swapped, ::-1]
+    return {
+        "head": head,
+        "eyes": eyes,
+        "origin": eyes.mean(axis=1) + head @ _EYES_TO_CENTRE,
+        "target": camera.from_world(vga.to_world(target_fields[:, -3:]) if vga else target_fields[:, -3:]),
+    }
 
 
 def _skip_unusable_states(account: Account, states: FrameTable, frames: Array) -> None:
-    states.charge(account, frames)
+    states.drop_bad_frames(account, frames)
     codes = np.array([code.replace(",", "").strip().upper() for code in states.text.words[1]])[states.rows(frames)]
     for code, reason in _STATE_REASONS.items():
         account.skip(codes == code, reason)
     account.skip(codes != "OK", "other_gaze_state")
+
+
+def _checks(
+    source: Source, camera: Camera, geometry: dict[str, Array], pose: Array, eye_fields: Array, target_fields: Array
+) -> list[Check]:
+    """The self-checks of one camera's view of a recording, from the frames that were tracked."""
+    if not len(pose):
+        return []
+    _, recording, camera_id = source.prefix
+    where, slot = f"{recording}/{camera_id}", _PIXEL_SLOT[camera_id]
+    checks = _face_checks(where, geometry["head"], geometry["eyes"], camera.from_world(pose[:, 9:]))
+    checks += _pixel_checks("eyeballs", where, camera, geometry["eyes"], eye_fields[:, 4 * slot : 4 * slot + 4], 15)
+    if "_FT_" not in recording:
+        checks += _screen_checks(where, geometry["head"], geometry["origin"], geometry["target"])
+    elif target_fields.shape[1] == 9:
+        ball_pixels = target_fields[:, 2 * slot : 2 * slot + 2]
+        checks += _pixel_checks("ball", where, camera, geometry["target"][:, None], ball_pixels, 40)
+    return checks
 
 
 def _pixel_checks(what: str, where: str, camera: Camera, points: Array, fields: Array, vga_limit: float) -> list[Check]:
@@ -225,8 +261,6 @@ def _pixel_checks(what: str, where: str, camera: Camera, points: Array, fields: 
 
 
 def _face_checks(where: str, head: Array, eyes: Array, head_position: Array) -> list[Check]:
-    if not len(head):
-        return []
     middle = eyes.mean(axis=1)
     in_head = rotate(transpose(head), middle - head_position)
     drift = np.linalg.norm(in_head - np.median(in_head, axis=0), axis=1)
@@ -242,8 +276,6 @@ def _face_checks(where: str, head: Array, eyes: Array, head_position: Array) -> 
 
 def _screen_checks(where: str, head: Array, origin: Array, target: Array) -> list[Check]:
     """No pixel field tests the dot's frame: only where the gaze points can."""
-    if not len(head):
-        return []
     gaze = unit(target - origin)
     away = np.degrees(angle_between(gaze, -origin))
     offset = float(np.degrees(angle_between(gaze.sum(axis=0), -head[:, :, 2].sum(axis=0))))
@@ -251,3 +283,6 @@ def _screen_checks(where: str, head: Array, origin: Array, target: Array) -> lis
         *median_check("gaze against the camera's direction", where, away, 90, "degrees", True),
         Check("mean gaze against the face's direction", where, offset, 25, "degrees", False),
     ]
+
+
+READER = Eyediap

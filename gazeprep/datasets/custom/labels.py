@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.bad_files import BadFile
+from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.custom_columns import GROUPS, extras_of, groups_of
-from gazeprep.datasets.custom_sheet import Sheet
-from gazeprep.datasets.files import BadFile
+from gazeprep.datasets.custom.columns import GROUPS, extras_of, groups_of
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.self_checks import median_check
 from gazeprep.datasets.table import Check, Table
 from gazeprep.geometry import (
@@ -24,7 +25,6 @@ from gazeprep.geometry import (
 )
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, fit_pose, pose_points
 
-FOV_RANGE = (2.0, 170.0)  # degrees; below it lie the usual values in radians
 _LARGEST = 1e9
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a float would lose its zeros or its last digits
 
@@ -54,7 +54,8 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
         wrong = (numbers[group] < least) | (numbers[group] % 1 > 0)
         lose(wrong.any(axis=1), f"{' or '.join(GROUPS[group])} is not a whole number from {least}")
     fov, bbox = numbers["fov"][:, 0], numbers["bbox"]
-    lose((fov < FOV_RANGE[0]) | (fov > FOV_RANGE[1]), "fov_deg is not between {:g} and {:g}".format(*FOV_RANGE))
+    least_fov, greatest_fov = load_manifest("custom").options["fov"].limits or (0, 180)
+    lose((fov < least_fov) | (fov > greatest_fov), f"fov_deg is not between {least_fov:g} and {greatest_fov:g}")
     lose((numbers["pinhole"][:, :2] < 10).any(axis=1), "fx or fy is not a focal length in pixels")
     lose(finite_rows(numbers["lens"]) & ~finite_rows(numbers["pinhole"]), "k1, k2, p1, p2 without fx, fy, cx, cy")
     lose((bbox[:, 2:] <= bbox[:, :2]).any(axis=1), "the box is not left, top, right and bottom edge")

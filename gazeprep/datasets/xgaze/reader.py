@@ -5,16 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets import layouts
+from gazeprep._util.bad_files import BadFile
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import read_opencv_calibration
-from gazeprep.datasets.files import BadFile, Listing, holds_pictures, locate
-from gazeprep.datasets.published import complete_selection
+from gazeprep.datasets.files import Listing, holds_pictures, locate
+from gazeprep.datasets.layouts import find_root
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.self_checks import median_check, reprojection_mm
 from gazeprep.datasets.table import Check, Table
 from gazeprep.datasets.text_tables import numbers_in, read_table
-from gazeprep.datasets.xgaze_common import CAMERAS, XGazeRelease
+from gazeprep.datasets.xgaze.common import CAMERAS, SUBJECT, XGazeRelease
+from gazeprep.datasets.xgaze.patches import XGazePatches
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry import angle_between, rotvec_to_matrix
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, XGAZE_CENTRE, XGAZE_KEYPOINTS, eye_centres, pose_points
@@ -29,19 +30,14 @@ _UPDATED_CAMERAS = "avg_cams_final"
 
 def open_xgaze(raw: Path, selection: Selection) -> Release:
     """The raw release or the pre-normalized one, whichever lies at `raw`."""
-    complete_selection(XGaze, selection)  # wrong usage is reported before a wrong folder
-    root, layout = layouts.find_root(raw, layouts.XGAZE, layouts.XGAZE_PATCHES)
-    if layout is layouts.XGAZE:
-        return XGaze(root, selection)
-    from gazeprep.datasets.xgaze_patches import XGazePatches
-
-    return XGazePatches(root, selection)
+    root, layout = find_root(raw, XGazeRelease.name)
+    return XGazePatches(root, selection) if layout == "patches" else XGaze(root, selection)
 
 
 class XGaze(XGazeRelease):
     def _find_root(self, raw: Path) -> Path:
-        root = layouts.find_root(raw, layouts.XGAZE)[0]
-        if self.selection.annotations == "updated" and not locate(root, "data", _UPDATED_FOLDER).is_dir():
+        root = super()._find_root(raw)
+        if self.selection.options["annotations"] == "updated" and not locate(root, "data", _UPDATED_FOLDER).is_dir():
             raise GazeprepError(
                 f"{root} has no data/{_UPDATED_FOLDER}. The updated annotations are a separate download: "
                 "see https://github.com/ut-vision/XGaze3D."
@@ -52,14 +48,14 @@ class XGaze(XGazeRelease):
         data = Listing(locate(self.root, "data"))
         files: dict[tuple[str, str], Path] = {}
         for name, folder in data.folders_like(f"(?!{_UPDATED_FOLDER})annotation_.+").items():
-            for file, path in Listing(folder).files_like(rf"{layouts.XGAZE_SUBJECT}\.csv").items():
+            for file, path in Listing(folder).files_like(rf"{SUBJECT}\.csv").items():
                 files[file.removesuffix(".csv"), name.removeprefix("annotation_")] = path
-        if self.selection.annotations == "updated":
-            updates = Listing(data.child(_UPDATED_FOLDER)).files_like(rf"{layouts.XGAZE_SUBJECT}_updated?\.csv")
+        if self.selection.options["annotations"] == "updated":
+            updates = Listing(data.child(_UPDATED_FOLDER)).files_like(rf"{SUBJECT}_updated?\.csv")
             files |= {(file.partition("_")[0], "train"): path for file, path in updates.items()}
         sources = []
         for (subject, recording), path in sorted(files.items()):
-            if (split := self._split(subject, recording)) and self._selects(subject, split):
+            if (split := self._split(subject, recording)) and self.selection.includes(subject, split):
                 has_pictures = holds_pictures(locate(data.path, recording, subject), r"frame\d+")
                 sources.append(Source((subject, recording), self._relative(path), has_pictures))
         return sources
@@ -81,7 +77,7 @@ class XGaze(XGazeRelease):
         origin, target = head @ XGAZE_CENTRE + translation, labels[:, 2:]
 
         account = self._open_account(frame, camera)
-        if self.selection.annotations == "updated" and recording == "train" and not updated:
+        if self.selection.options["annotations"] == "updated" and recording == "train" and not updated:
             account.lose(account.kept, path, "unreadable_annotations", f"has no counterpart in data/{_UPDATED_FOLDER}")
         account.lose_faults(text)
         detail = "does not begin with a frame and a camera, such as frame0000,cam00.JPG"
@@ -149,3 +145,6 @@ def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Chec
     labelled = np.isfinite(table["gaze"][:, 0])
     eye_in_head = np.degrees(angle_between(table["gaze"][labelled], -table["head"][labelled, :, 2]))
     return checks + median_check("gaze against the face's direction", where, eye_in_head, 60, "degrees", False)
+
+
+READER = open_xgaze

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets.account import Account, repeats
+from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep.datasets.account import Account, find_repeats
 from gazeprep.datasets.calibration import checked_intrinsics
-from gazeprep.datasets.files import BadFile, read_text
 from gazeprep.datasets.text_tables import TextTable, numbers_in, read_table
 from gazeprep.geometry import nearest_rotation, transpose
 
@@ -68,7 +68,7 @@ class FrameTable:
         # A line cut inside its index names another frame, so a sound line goes before a faulty one.
         sound, rest = (np.flatnonzero((self._index >= 0) & (faulty == which)) for which in (False, True))
         content = np.array(text.words[1:], object).T if text.words[1:] else text.numbers
-        _, conflict = repeats(self._index[sound], content[sound])
+        _, conflict = find_repeats(self._index[sound], content[sound])
         self._conflicting = self._index[sound[conflict]]
         rows = np.concatenate([sound, rest])
         self.frames, first = np.unique(self._index[rows], return_index=True)
@@ -89,11 +89,11 @@ class FrameTable:
     def lines(self, frames: Array) -> Array:
         return self.text.lines[self.rows(frames)]
 
-    def charge(self, account: Account, frames: Array) -> None:
+    def drop_bad_frames(self, account: Account, frames: Array) -> None:
         """Take out of the account the frames that this table lacks or spoils."""
         path, rows = self.text.path, self.rows(frames)
         for line in self.text.lines[self._index < 0].tolist():
-            account.note(path, line, "malformed_row", "does not begin with a frame index")  # its frame counts below
+            account.report(path, line, "malformed_row", "does not begin with a frame index")  # its frame counts below
         account.lose_faults(self.text, rows)
         detail = "the same frame is listed again with other values"
         account.lose(np.isin(frames, self._conflicting), path, "conflicting_rows", detail, self.lines(frames))

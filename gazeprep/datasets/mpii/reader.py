@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets import layouts
+from gazeprep._util.bad_files import BadFile, opening
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, checked_lens, size_if_centred
-from gazeprep.datasets.files import BadFile, Listing, holds_pictures, locate, opening
+from gazeprep.datasets.files import Listing, holds_pictures, locate
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
@@ -19,6 +19,7 @@ from gazeprep.datasets.text_tables import numbers_in, read_table
 from gazeprep.geometry import rotvec_to_matrix
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, pose_points
 
+SUBJECT = r"p\d\d"
 CAMERA = "webcam"
 _SIZE = (1280, 720)
 _FIELDS = 28
@@ -35,20 +36,16 @@ def days_and_frames(pictures: list[str]) -> tuple[Array, Array]:
 
 class Mpii(PublishedRelease):
     name = "mpii"
-    subject_spelling = "p00 to p14"
-
-    def _find_root(self, raw: Path) -> Path:
-        return layouts.find_root(raw, layouts.MPII)[0]
 
     def sources(self) -> list[Source]:
         sources = []
-        for subject, folder in sorted(Listing(self.root).folders_like(layouts.MPII_SUBJECT).items()):
-            if self._selects(subject, "all") and (file := Listing(folder).files.get(f"{subject}.txt")):
+        for subject, folder in sorted(Listing(self.root).folders_like(SUBJECT).items()):
+            if self.selection.includes(subject, "all") and (file := Listing(folder).files.get(f"{subject}.txt")):
                 sources.append(Source((subject,), self._relative(folder / file), holds_pictures(folder, r"day\d+")))
         return sources
 
-    def shortfalls(self, subject: str, sources: list[Source], frames: int) -> list[str]:
-        expected = load_manifest(self.name)["expected"]["frames"].get(subject, frames)
+    def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        expected = load_manifest(self.name).expected["frames"].get(subject, frames)
         return [f"{frames} of {expected} pictures are annotated"] if frames < expected else []
 
     def _read(self, source: Source) -> Table:
@@ -107,7 +104,7 @@ class Mpii(PublishedRelease):
                 distance = np.linalg.norm(on_screen - target[rows], axis=1)
                 checks += median_check("screen target against 3D target", subject, distance, 10, "mm", True)
         except BadFile as error:  # no label depends on the screen's files
-            account.note(error.path, None, "unreadable_calibration", error.detail)
+            account.report(error.path, None, "unreadable_calibration", error.detail)
         return account.close(table, checks)
 
 
@@ -136,3 +133,6 @@ def _read_mat(path: Path, *names: str) -> list[Array]:
         return [np.asarray(variables[name], float) for name in names]
     except Exception as error:  # scipy raises many types for damaged bytes; the disk is no longer involved
         raise BadFile(path, f"is not a MATLAB file with {', '.join(names)}") from error
+
+
+READER = Mpii

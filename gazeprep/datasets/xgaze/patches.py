@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep.datasets import layouts
-from gazeprep.datasets.files import BadFile, Listing
+from gazeprep._util.bad_files import BadFile
+from gazeprep.datasets.files import Listing
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5
 from gazeprep.datasets.release import Selection, Source
 from gazeprep.datasets.table import Table
-from gazeprep.datasets.xgaze_common import CAMERAS, XGazeRelease
+from gazeprep.datasets.xgaze.common import CAMERAS, SUBJECT, XGazeRelease
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.geometry import pitchyaw_to_gaze, pitchyaw_to_head, rotate, transpose
 
@@ -18,25 +18,22 @@ from gazeprep.geometry import pitchyaw_to_gaze, pitchyaw_to_head, rotate, transp
 class XGazePatches(XGazeRelease):
     def __init__(self, raw: Path, selection: Selection) -> None:
         super().__init__(raw, selection)
-        if self.selection.annotations != "official":
+        if self.selection.options["annotations"] != "official":
             raise UsageError(f"the updated annotations need the raw release, and {self.root} holds patches")
         self.patch_size = self._first_patch_size()
-
-    def _find_root(self, raw: Path) -> Path:
-        return layouts.find_root(raw, layouts.XGAZE_PATCHES)[0]
 
     def sources(self) -> list[Source]:
         return [
             Source((subject, recording), self._relative(path))
             for (subject, recording), path in sorted(self._files().items())
-            if self._selects(subject, self._split(subject, recording) or "")
+            if self.selection.includes(subject, self._split(subject, recording) or "")
         ]
 
     def _files(self) -> dict[tuple[str, str], Path]:
         """By subject and recording. A file outside the split folders counts as lying in its subject's."""
         files = {}
-        for name, folder in {"": self.root, **Listing(self.root).folders_like(layouts.XGAZE_PATCH_FOLDER)}.items():
-            for file, path in Listing(folder).files_like(rf"{layouts.XGAZE_SUBJECT}\.h5").items():
+        for name, folder in {"": self.root, **Listing(self.root).folders_like(r"train|test(_.+)?")}.items():
+            for file, path in Listing(folder).files_like(rf"{SUBJECT}\.h5").items():
                 subject = file.removesuffix(".h5")
                 if split := self._split(subject, name):
                     files[subject, name or split] = path
@@ -112,5 +109,6 @@ def _camera_numbers(file: Hdf5File, count: int) -> Array:
     index = _whole_numbers(file.read("cam_index", (count,)))
     zeros, eighteens = np.count_nonzero(index == 0), np.count_nonzero(index == len(CAMERAS))
     from_zero = zeros > eighteens if zeros != eighteens else "facial_landmarks" in file
-    camera = index - (not from_zero)
+    first_camera = 0 if from_zero else 1
+    camera = index - first_camera
     return np.where((camera >= 0) & (camera < len(CAMERAS)), camera, -1)

@@ -2,32 +2,23 @@
 
 import logging
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.bad_files import BadFile
+from gazeprep._util.sheet import Sheet, read_sheet
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.calibration import read_opencv_calibration
-from gazeprep.datasets.custom_columns import check_header, groups_of
-from gazeprep.datasets.custom_labels import (
-    FOV_RANGE,
-    extra_columns,
-    fitted_columns,
-    label_columns,
-    read_numbers,
-    self_checks,
-)
-from gazeprep.datasets.custom_media import is_media, is_video, key_field, media_below, picture_size, relative_path
-from gazeprep.datasets.custom_sheet import Sheet, read_sheet
-from gazeprep.datasets.files import BadFile, Listing, locate
-from gazeprep.datasets.manifest import load_manifest, load_protocol
+from gazeprep.datasets.calibration import Calibration, read_opencv_calibration
+from gazeprep.datasets.custom.columns import check_header, groups_of
+from gazeprep.datasets.custom.labels import extra_columns, fitted_columns, label_columns, read_numbers, self_checks
+from gazeprep.datasets.custom.media import is_media, is_video, key_field, media_below, picture_size, relative_path
+from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import KEY_FIELDS, Table
 from gazeprep.errors import GazeprepError, UsageError
@@ -52,18 +43,20 @@ class Custom(Release):
     name = "custom"
 
     def __init__(self, raw: Path, selection: Selection) -> None:
-        self.selection = _complete(selection)
-        self.own_data = self.raw = raw = raw.absolute()
+        fov, file = selection.options["fov"], selection.options["calibration"]
+        if fov is not None and file is not None:
+            raise UsageError("give either --fov or --calibration")
+        self.selection = selection
+        self.own_data = self.raw = raw
         self._is_folder = raw.is_dir()
         self._is_table = not self._is_folder and raw.suffix.lower() in _TABLES
         self.root = raw if self._is_folder else raw.parent
         _require_data(raw)
-        file = selection.calibration
         self._calibration = None if file is None else read_opencv_calibration(Path(file).expanduser())
 
         sheet = self._sheet() if self._is_table else None
         own_intrinsics = sheet and ("calibration" in sheet.columns or groups_of(sheet) & {"pinhole", "fov"})
-        if not own_intrinsics and file is None and selection.fov is None:
+        if not own_intrinsics and file is None and fov is None:
             raise UsageError(
                 f"nothing tells the focal length of {raw}, and every angle depends on it. Give --fov DEGREES (across "
                 f"the upright picture's width) or --calibration FILE{', or columns fx, fy, cx, cy' if sheet else ''}."
@@ -83,9 +76,6 @@ class Custom(Release):
         file = os.fsdecode(unquote_to_bytes(recording))
         return self._is_table and os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
-    def card(self) -> dict[str, Any]:
-        manifest = load_manifest(self.name)
-        return {name: text for name, text in manifest.items() if isinstance(text, str) and "protocol" not in name}
 
     def read(self, source: Source) -> Table:
         path = self.root / source.file
@@ -94,7 +84,7 @@ class Custom(Release):
         sheet = self._sheet() if self._is_table else Sheet(path, np.zeros(1, int), {"path": (source.file,)}, {})
         account = Account(self.root, len(sheet))
         for row, detail in sheet.misshapen.items():
-            account.note(path, int(sheet.lines[row]), "malformed_row", detail, 1)
+            account.report(path, int(sheet.lines[row]), "malformed_row", detail, 1)
             account.kept[row] = False
         other = np.array([not is_media(cell) for cell in sheet.columns["path"]])
         account.lose(other, path, "malformed_row", "path does not end like a picture or a video", sheet.lines)
@@ -151,11 +141,9 @@ class Custom(Release):
             rows = rows[account.kept[rows] & ~finite_rows(K[rows])]
             if not file:
                 rows = rows[np.isnan(fov[rows])]
-                fov[rows] = self.selection.fov or np.nan
+                fov[rows] = self.selection.options["fov"] or np.nan
             try:
-                name = relative_path(self.root, file)
-                path = locate(self.root, *name.split("/")) if name else None
-                calibration = read_opencv_calibration(path) if path else None if file else self._calibration
+                calibration = self._named_calibration(file) if file else self._calibration
             except BadFile as error:
                 account.lose_file(error, "unreadable_calibration", np.isin(np.arange(len(sheet)), rows))
                 continue
@@ -166,8 +154,13 @@ class Custom(Release):
         detail = "no intrinsics in this row, and no --fov or --calibration to stand in"
         account.lose(~calibrated & np.isnan(fov), sheet.path, "no_intrinsics", detail, sheet.lines)
         K[~calibrated], fov[calibrated] = np.nan, np.nan
-        # Where a file states no size, its principal point still betrays a turned or resized picture.
+        # Where a file states no size, its principal point still reveals a turned or resized picture.
         return {"K": K, "lens": lens, "size": size, "centred": from_file & (size[:, 0] == 0), "fov": fov}
+
+    def _named_calibration(self, cell: str) -> Calibration | None:
+        """The calibration that a table's cell names; None if it names no file on this machine."""
+        name = relative_path(self.root, cell)
+        return read_opencv_calibration(locate(self.root, *name.split("/"))) if name else None
 
     def _frames(self, columns: Columns, account: Account) -> Columns:
         """One row per frame, with what only the media can tell: how many frames, their times, and K from `fov`."""
@@ -176,9 +169,9 @@ class Custom(Release):
         for row in np.flatnonzero(columns["frame"] == _EVERY_FRAME).tolist():
             _, times, fault = probe(columns["media"][row])
             frames[row] = np.arange(0, len(times), self.selection.stride)
-            account.skipped += Counter(stride=len(times) - len(frames[row]))
+            account.count_skipped("stride", len(times) - len(frames[row]))
             if fault:
-                account.note(self.root / columns["media"][row], None, fault.status.label, str(fault), 1)
+                account.report(self.root / columns["media"][row], None, fault.status.label, str(fault), 1)
         counts = np.array([len(numbers) for numbers in frames], int)
         columns = {name: np.repeat(values, counts, axis=0) for name, values in columns.items()}
         frame = columns["frame"] = np.concatenate([np.empty(0, np.int64), *frames])
@@ -194,31 +187,17 @@ class Custom(Release):
                 columns["time"][present] = times[frame[present]]
             else:
                 size = picture_size(self.root / media) if len(stated) else None
-            for degrees in set(fov[stated].tolist()) if size else ():
-                columns["K"][stated[fov[stated] == degrees]] = intrinsics_from_fov(degrees, *size or ())
+            if size is not None:
+                for degrees in set(fov[stated].tolist()):
+                    columns["K"][stated[fov[stated] == degrees]] = intrinsics_from_fov(degrees, *size)
         return columns
-
-
-def _complete(selection: Selection) -> Selection:
-    name = load_manifest(Custom.name)["default_protocol"] if selection.protocol is None else selection.protocol
-    protocol = load_protocol(Custom.name, name)
-    stride = protocol["stride"] if selection.stride is None else selection.stride
-    if not isinstance(stride, int | np.integer) or not 0 < stride < 2**31:
-        raise UsageError(f"--stride must be a whole number from 1, not {stride!r}")
-    if selection.annotations is not None:
-        raise UsageError("--annotations does not apply to custom; name the table with --raw")
-    if selection.fov is not None and selection.calibration is not None:
-        raise UsageError("give either --fov or --calibration")
-    if selection.fov is not None and not FOV_RANGE[0] <= selection.fov <= FOV_RANGE[1]:
-        raise UsageError("--fov is {:g}; it must lie between {:g} and {:g} degrees".format(selection.fov, *FOV_RANGE))
-    return replace(selection, protocol=name, stride=int(stride))
 
 
 def _require_data(raw: Path) -> None:
     if raw.is_dir():
         if next(media_below(raw), None) is None:
             raise GazeprepError(f"{raw} holds no picture or video")
-        for table in list(Listing(raw).files_like(r".*\.[ct]sv").values())[:1]:
+        if table := next(iter(Listing(raw).files_like(r".*\.[ct]sv").values()), None):
             log.warning("%s is read without labels. If %s holds them, name that file instead.", raw, table.name)
     elif not raw.exists():
         raise GazeprepError(f"{raw} does not exist. Name a CSV file, a folder, a picture or a video.")
@@ -251,3 +230,6 @@ def _rows_by_value(values: Iterable[str]) -> dict[str, Array]:
     for row, value in enumerate(values):
         rows[value].append(row)
     return {value: np.array(members) for value, members in rows.items()}
+
+
+READER = Custom

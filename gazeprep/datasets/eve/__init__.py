@@ -1,0 +1,1 @@
+"""EVE: its reader and its manifest."""

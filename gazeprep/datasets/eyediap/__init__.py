@@ -1,0 +1,1 @@
+"""EYEDIAP: its reader, the parsers of its text files and its manifest."""

@@ -1,0 +1,1 @@
+"""ETH-XGaze: the readers of its raw and its pre-normalized release, and their manifest."""
