@@ -29,7 +29,7 @@ class Sheet:
     """The rows below the header that hold anything."""
 
     path: Path
-    lines: Array  # from 1
+    lines: Array  # (rows,) each row's line in the file, from 1
     columns: dict[str, tuple[str, ...]]  # by `column_name`
     misshapen: dict[int, str]  # row: what is wrong with it; its cells are left empty
 
@@ -37,9 +37,17 @@ class Sheet:
         return len(self.lines)
 
     def numbers(self, name: str, truth: bool = False) -> tuple[Array, Array]:
-        """A column's values, with NaN for empty cells, and a mask of the cells that hold something else.
+        """Read a column as numbers.
 
-        With `truth`, yes and true are 1, and no and false 0.
+        Args:
+            name: The column.
+            truth: Whether yes and true are 1, and no and false 0.
+
+        Returns:
+            The values (rows,), with NaN for empty cells, and the mask (rows,) of the cells that hold no number.
+
+        Raises:
+            BadFile: A cell's point or comma may mean thousands or decimals.
         """
         cells = self.columns[name]
         distinct = dict.fromkeys(cells)
@@ -77,7 +85,11 @@ def column_name(cell: str) -> str:
 
 
 def read_sheet(path: Path, required: str) -> Sheet:
-    """The table whose header is the first line with a column named `required`."""
+    """Read the table whose header is the first line with a column named `required`.
+
+    Raises:
+        BadFile: The file is missing, too large or not UTF-8, or has no such header or no rows.
+    """
     with opening(path):
         if path.stat().st_size > MAX_BYTES:
             raise BadFile(path, f"is beyond the limit of {MAX_BYTES >> 20} MiB for a table; split it")

@@ -1,4 +1,4 @@
-"""The account of a source's frames: each ends as a row, a skipped frame or the cost of a problem, exactly once."""
+"""Tracks which of a source's frames become rows, and why the others are dropped."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,7 +15,19 @@ _NEAREST_FACE = 100.0  # mm
 
 
 class Account:
-    """`kept` marks the frames still in the running. The first reason that meets a frame is the one it counts under."""
+    """Tracks which frames become rows. A dropped frame counts once, under the first reason that meets it.
+
+    Every mask and array that the methods take has one entry for each frame.
+
+    Args:
+        root: The release's root, which problems name their files relative to.
+        frames: How many frames the source lists.
+
+    Attributes:
+        kept: (frames,) Whether each frame has not been dropped yet.
+        skipped: How many frames the annotations rule out, by reason.
+        problems: The bad input that was met.
+    """
 
     def __init__(self, root: Path, frames: int) -> None:
         self.root = root
@@ -24,7 +36,7 @@ class Account:
         self.problems: list[Problem] = []
 
     def skip(self, frames: Array, reason: str) -> None:
-        """Frames, as a mask, that the annotations rule out."""
+        """Drop the frames of a mask that the annotations rule out, for a `reason` such as "blink"."""
         self.count_skipped(reason, self._drop(frames))
 
     def count_skipped(self, reason: str, count: int) -> None:
@@ -33,7 +45,15 @@ class Account:
             self.skipped[reason] += count
 
     def lose(self, frames: Array, path: Path, reason: str, detail: str, lines: Array | None = None) -> None:
-        """Frames lost to bad input: one problem for each of their `lines`, or else one for them all."""
+        """Drop frames because of bad input.
+
+        Args:
+            frames: The mask of those to drop.
+            path: The file at fault.
+            reason: A short name that the summary counts by, such as "malformed_row".
+            detail: The cause, for people, with no absolute path.
+            lines: Each frame's line in the file. With it, each frame is a problem of its own; else all are one.
+        """
         if lines is not None:
             for line in lines[frames & self.kept].tolist():
                 self.report(path, line, reason, detail, 1)
@@ -42,13 +62,15 @@ class Account:
             self.report(path, None, reason, detail, count)
 
     def lose_file(self, error: BadFile, reason: str, frames: Array | None = None) -> None:
+        """Drop the frames of a mask, by default all, because they need the file that `error` names."""
         self.lose(self.kept if frames is None else frames, error.path, reason, error.detail)
 
     def report(self, path: Path, line: int | None, reason: str, detail: str, samples: int = 0) -> None:
+        """Record a problem that costs `samples` samples, and drop nothing. The rest is as for `lose`."""
         self.problems.append(Problem(path.relative_to(self.root).as_posix(), line, reason, detail, samples))
 
     def lose_faults(self, text: TextTable, rows: Array | None = None) -> None:
-        """Frames whose line is bad. `rows` gives each frame's row in `text`, where the two differ."""
+        """Drop the frames whose line is bad. `rows` gives each frame's row in `text`, where the two differ."""
         rows = np.arange(len(text)) if rows is None else rows
         faulty = np.isin(rows, list(text.faults))
         if len(text.faults) == len(text) > 1:
@@ -59,7 +81,14 @@ class Account:
         self._drop(faulty)
 
     def settle_repeats(self, keys: Array, values: Array, path: Path, lines: Array | None = None) -> None:
-        """Keep one of several identical rows with one key, and none of several that differ."""
+        """Keep one of several identical rows with one key, and none of several that differ.
+
+        Args:
+            keys: (frames,) A number that is equal for rows of the same frame.
+            values: (frames, n) What such rows must agree in.
+            path: The file that lists them.
+            lines: As for `lose`.
+        """
         rows = np.flatnonzero(self.kept)
         first, conflict = find_repeats(keys[rows], values[rows])
         conflicting = np.zeros_like(self.kept)
@@ -68,12 +97,19 @@ class Account:
         self.lose(conflicting, path, "conflicting_rows", "the same frame is listed again with other values", lines)
 
     def lose_impossible(self, origin: Array, target: Array, path: Path, lines: Array | None = None) -> None:
-        """Frames whose numbers are finite but put the face behind the lens or on its own target."""
+        """Drop the frames whose numbers are finite but put the face behind the lens or on its own target.
+
+        Args:
+            origin: (frames, 3) Where the gaze starts, in camera-frame millimetres.
+            target: (frames, 3) Where it ends; NaN if unknown.
+            path: The file that gives them.
+            lines: As for `lose`.
+        """
         impossible = (origin[:, 2] < _NEAREST_FACE) | (origin == target).all(axis=1)
         self.lose(impossible, path, "impossible_pose", "the face is not in front of the camera, or has no gaze", lines)
 
     def close(self, table: Table | None = None, checks: Iterable[Check] = ()) -> Table:
-        """The table of the kept frames, with this account."""
+        """The `table` of the kept frames, by default empty, with this account and the self-`checks` attached."""
         columns = (Table.of(0) if table is None else table).columns
         return Table(columns, self.skipped, self.problems, list(checks))
 
@@ -84,7 +120,15 @@ class Account:
 
 
 def find_repeats(keys: Array, values: Array) -> tuple[Array, Array]:
-    """Two masks: the first row of each key, and those of the first rows that a later row with their key contradicts."""
+    """Find the rows that share a key.
+
+    Args:
+        keys: (N,) Each row's key.
+        values: (N, n) Each row's content.
+
+    Returns:
+        Two masks (N,): the first row of each key, and those first rows that a later row with their key contradicts.
+    """
     _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
     first, conflict = np.zeros((2, len(keys)), bool)
     first[firsts] = True

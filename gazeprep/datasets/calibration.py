@@ -17,13 +17,19 @@ _LENS_NODES = ("distortioncoefficients", "distcoeffs", "d")
 
 @dataclass(frozen=True)
 class Calibration:
-    K: Array
-    lens: Array  # k1, k2, p1, p2, k3
+    """A camera's intrinsics, in OpenCV's pinhole model."""
+
+    K: Array  # (3, 3) the camera matrix, in pixels
+    lens: Array  # (5,) k1, k2, p1, p2, k3
     size: tuple[int, int] | None = None  # the upright width and height, where the file gives them
 
 
 def checked_intrinsics(path: Path, matrix: ArrayLike) -> Array:
-    """`matrix` as K, or BadFile. A transposed K is refused."""
+    """`matrix` as a camera matrix (3, 3) in pixels.
+
+    Raises:
+        BadFile: It is none, or is transposed. The error names `path`.
+    """
     K = np.asarray(matrix, float)
     if K.shape != (3, 3) or not np.isfinite(K).all():
         raise BadFile(path, "the camera matrix is not 3 x 3 finite numbers")
@@ -33,7 +39,11 @@ def checked_intrinsics(path: Path, matrix: ArrayLike) -> Array:
 
 
 def checked_lens(path: Path, coefficients: ArrayLike) -> Array:
-    """`coefficients` as k1, k2, p1, p2, k3, or BadFile."""
+    """OpenCV's distortion `coefficients` as (5,): k1, k2, p1, p2, k3.
+
+    Raises:
+        BadFile: They are too few or not finite, or one beyond k3 is not 0. The error names `path`.
+    """
     lens = np.asarray(coefficients, float).ravel()
     if len(lens) < 4 or lens[5:].any() or not np.isfinite(lens).all():
         raise BadFile(path, "the distortion is not k1, k2, p1, p2 and optionally k3")
@@ -41,7 +51,11 @@ def checked_lens(path: Path, coefficients: ArrayLike) -> Array:
 
 
 def read_opencv_calibration(path: Path) -> Calibration:
-    """An OpenCV FileStorage file (XML, YAML or JSON) with a camera matrix, distortion and optionally the size."""
+    """Read an OpenCV FileStorage file (XML, YAML or JSON): camera matrix, distortion and optionally the size.
+
+    Raises:
+        BadFile: It is missing, or holds no usable calibration.
+    """
     import cv2
 
     text = read_text(path).strip()
@@ -67,5 +81,5 @@ def read_opencv_calibration(path: Path) -> Calibration:
 
 
 def size_if_centred(K: Array, size: tuple[int, int]) -> tuple[int, int]:
-    """The release's picture size, or (0, 0) for a copy that was resized together with its calibration."""
+    """The release's usual `size` (width, height) if `K` (3, 3) fits it; (0, 0), for unknown, in a resized copy."""
     return size if is_centred(K, size) else (0, 0)

@@ -22,6 +22,8 @@ _SHOWN = 10  # lines of each kind in the text; the JSON has them all
 
 @dataclass
 class SubjectReport:
+    """What a check found of one subject."""
+
     subject: str
     samples: int = 0  # annotated, usable and with their media on disk
     skipped: Counter[str] = field(default_factory=Counter)  # frames by reason
@@ -32,7 +34,7 @@ class SubjectReport:
 
 @dataclass
 class CheckResult:
-    """Partial copies are normal, so what is missing or damaged is reported without failing the check."""
+    """What `check` found. Partial copies are normal, so what is missing or damaged does not fail the check."""
 
     dataset: str
     title: str
@@ -47,6 +49,7 @@ class CheckResult:
 
     @property
     def samples(self) -> int:
+        """How many samples can be built."""
         return sum(report.samples for report in self.subjects)
 
     @property
@@ -56,6 +59,7 @@ class CheckResult:
 
     @property
     def warnings(self) -> list[Check]:
+        """The failed self-checks that would not stop a build."""
         return [check for check in self.checks if not check.confirmed and not check.passed]
 
     @property
@@ -64,6 +68,7 @@ class CheckResult:
         return self.samples > 0 and not self.failures
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as `gazeprep check --json` prints it."""
         return {
             "dataset": self.dataset,
             "root": str(self.root),
@@ -126,9 +131,15 @@ class CheckResult:
 
 
 def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: Any) -> CheckResult:
-    """Read every selected annotation and list the media's folders; no picture is decoded.
+    """Read every selected annotation of a raw release and list the media's folders. No picture is decoded.
 
-    `options` are those of `make_selection`.
+    Args:
+        dataset: The name of an installed dataset.
+        raw: The release, or a folder a little above it. The default is $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
+        **options: `protocol`, `split`, `subjects`, `cameras`, `stride` and the dataset's own options, as for `build`.
+
+    Returns:
+        The samples by subject, what is missing or damaged, and the self-checks. Print it to read it.
     """
     release = open_release(dataset, raw, make_selection(**options))
     release.slow_checks = True

@@ -27,7 +27,12 @@ def visible_entries(folder: Path, limit: int | None = None) -> Iterator[os.DirEn
 
 
 class Listing:
-    """A folder's `folders` and `files`, each from lower-case name to true name. A missing folder is empty."""
+    """A folder's `folders` and `files`, each from lower-case name to true name. A missing folder is empty.
+
+    Args:
+        path: The folder.
+        limit: The most entries to look at.
+    """
 
     def __init__(self, path: Path, limit: int | None = None) -> None:
         self.path = path
@@ -43,10 +48,11 @@ class Listing:
         return self.path / (self.folders.get(name.lower()) or self.files.get(name.lower(), name))
 
     def folders_like(self, pattern: str) -> dict[str, Path]:
-        """The folders whose whole lower-case name matches, by that name."""
+        """The paths of the folders whose whole lower-case name matches a regular expression, by that name."""
         return {name: self.path / true for name, true in self.folders.items() if re.fullmatch(pattern, name)}
 
     def files_like(self, pattern: str) -> dict[str, Path]:
+        """Like `folders_like`, for files."""
         return {name: self.path / true for name, true in self.files.items() if re.fullmatch(pattern, name)}
 
 

@@ -21,6 +21,8 @@ _ACCESS.set_file_locking(False, True)  # nothing writes to a release, and networ
 
 
 class Hdf5File:
+    """An open HDF5 file. Its methods raise BadFile for damaged content, and OSError for a failing disk."""
+
     def __init__(self, path: Path, handle: h5f.FileID) -> None:
         self.path, self._handle = path, handle
 
@@ -29,11 +31,18 @@ class Hdf5File:
             return bool(self._handle.links.exists(name.encode()))
 
     def shape(self, name: str) -> tuple[int, ...]:
+        """The stored shape of the dataset `name`."""
         with _reading(self.path, f"{name} is missing or damaged"):
             return tuple(h5d.open(self._handle, name.encode()).shape)
 
     def read(self, name: str, shape: tuple[int, ...], kind: str = "f8") -> Array:
-        """A dataset as `shape`, whose first length may be -1. Axes of length one are of no account."""
+        """Read a whole dataset.
+
+        Args:
+            name: Its path in the file.
+            shape: The shape to return. The stored one may differ only in axes of length one. The first may be -1.
+            kind: The type to return: "f8", "f4" or "i1".
+        """
         with _reading(self.path, f"{name} is missing or damaged"):
             dataset = h5d.open(self._handle, name.encode())
             stored = dataset.shape
@@ -47,6 +56,7 @@ class Hdf5File:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Hdf5File]:
+    """Open an HDF5 file for reading, without a lock. Raises BadFile if it is missing or damaged."""
     with _reading(path, "is not a whole HDF5 file"):
         handle = _open(os.fsencode(path))
     with closing(handle):

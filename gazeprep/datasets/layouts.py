@@ -16,9 +16,14 @@ _ARCHIVE = r".*\.(zip|tar|tgz|gz|bz2|xz|zst|7z|rar)([._-].*)?"
 
 
 def walk(raw: Path, follow: str = "(?!)") -> Iterator[list[Listing]]:
-    """The folders at and below `raw`, level by level, within fixed bounds and never inside a subject.
+    """List the folders at and below `raw`, within fixed bounds and never inside any dataset's `bulk_folders`.
 
-    Folders whose names match `follow` are entered beyond the usual depth.
+    Args:
+        raw: The folder to start from.
+        follow: A regular expression for the folders that are entered beyond the usual depth.
+
+    Yields:
+        The listings of one depth at a time.
     """
     bulk = [manifest.bulk_folders for manifest in installed_manifests().values()]
     paths, budget = [raw], _MAX_FOLDERS

@@ -21,11 +21,7 @@ log = logging.getLogger(__name__)
 ENTRY_POINT_GROUP = "gazeprep.datasets"
 
 
-class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A table of a manifest. A misspelt key is an error."""
-
-
-class Protocol(_Section):
+class Protocol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A named selection of frames."""
 
     stride: int = 1
@@ -34,7 +30,7 @@ class Protocol(_Section):
     rules: dict[str, Any] = {}  # further conditions on frames, which the dataset's reader applies
 
 
-class Option(_Section):
+class Option(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """An option of `build` and `check` that only this dataset takes."""
 
     type: Literal["text", "number", "path"]
@@ -45,7 +41,7 @@ class Option(_Section):
     unit: str = ""  # of a number
 
 
-class Layout(_Section):
+class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How one download of a dataset is recognized on disk."""
 
     title: str
@@ -56,7 +52,7 @@ class Layout(_Section):
     refusal: str = ""  # why it cannot be built, where it cannot
 
 
-class Exports(_Section):
+class Exports(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What other programs expect of this dataset's exported files."""
 
     gazehub_layout: str | None = None  # whose label fields GazeHub's files have
@@ -66,7 +62,7 @@ class Exports(_Section):
     whole_frames: bool = False  # subjects go in the order of `splits`, and rows frame by frame, each with every camera
 
 
-class Manifest(_Section):
+class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """All that is known of a dataset without its files."""
 
     title: str

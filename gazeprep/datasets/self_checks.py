@@ -4,23 +4,47 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.datasets.table import Check
-from gazeprep.geometry import distort, project
+from gazeprep.geometry import angle_between, distort, project
 
 _ENOUGH_FRAMES = 5  # the median of fewer may be one bad frame, which says nothing of the recording
 
 
 def median_check(name: str, where: str, errors: Array, limit: float, unit: str, confirmed: bool) -> list[Check]:
-    """The check of the median of one error per frame; none without frames. An error of NaN counts as too large."""
+    """Check the median of one error per frame against a limit.
+
+    Args:
+        name: What is compared with what.
+        where: The recording that the frames belong to.
+        errors: (frames,) NaN counts as too large.
+        limit: The greatest median that passes.
+        unit: That of `errors` and `limit`.
+        confirmed: Whether a failure stops a build. Over fewer than five frames it only warns.
+
+    Returns:
+        One check, or none if there are no frames.
+    """
     if not len(errors):
         return []
     median = float(np.sort(errors)[(len(errors) - 1) // 2])
     return [Check(name, where, median, limit, unit, confirmed and len(errors) >= _ENOUGH_FRAMES)]
 
 
-def reprojection_mm(points: Array, pixels: Array, K: Array, lens: Array) -> Array:
-    """Per frame, the mean distance from camera-frame points to their raw pixels, in millimetres at the points' depth.
+def angle_check(name: str, where: str, a: Array, b: Array, limit: float, confirmed: bool) -> list[Check]:
+    """`median_check` of the angle between the directions `a` and `b`, each (frames, 3), with `limit` in degrees."""
+    return median_check(name, where, np.degrees(angle_between(a, b)), limit, "degrees", confirmed)
 
-    Unlike pixels, millimetres on the face mean the same for every camera.
+
+def reprojection_mm(points: Array, pixels: Array, K: Array, lens: Array) -> Array:
+    """How far 3D points lie from their pixels, in millimetres, which mean the same for every camera.
+
+    Args:
+        points: (frames, n, 3) In camera-frame millimetres.
+        pixels: (frames, n, 2) In the raw picture.
+        K: (3, 3) or (frames, 3, 3) The camera matrix.
+        lens: (5,) or (frames, 5) The distortion.
+
+    Returns:
+        (frames,) The mean distance, at the points' depth.
     """
     with np.errstate(all="ignore"):
         distance = np.linalg.norm(distort(project(points, K), K, lens) - pixels, axis=-1)

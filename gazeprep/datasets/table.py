@@ -13,31 +13,32 @@ KEY_FIELDS = ("subject", "recording", "camera_id", "frame")
 
 # Name: (shape of a row, type, the value of a row that does not give it). Millimetres, radians, OpenCV's camera frame.
 # Pixels are those of the upright *raw* picture; the build takes them to the ideal frame.
+# Right and left are the subject's. The names, order and types enter every store's row digests.
 COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
-    "subject": ((), object, ""),  # the key's fields hold no "/"
-    "recording": ((), object, ""),
-    "camera_id": ((), object, ""),
-    "frame": ((), np.int64, 0),
-    "split": ((), object, "all"),
-    "time": ((), float, np.nan),  # seconds
+    "subject": ((), object, ""),  # the person; this and the next three are the key, and hold no "/"
+    "recording": ((), object, ""),  # a session, clip or file of that person
+    "camera_id": ((), object, ""),  # the camera that took the picture
+    "frame": ((), np.int64, 0),  # its number in the recording, as the release counts
+    "split": ((), object, "all"),  # such as train, val or test
+    "time": ((), float, np.nan),  # seconds since the recording's first frame
     "media": ((), object, ""),  # the file, relative to the release's root
     "position": ((), np.int64, -1),  # the frame of a video or the row of an HDF5 file; -1 for a picture
     "frame_count": ((), np.int64, -1),  # how many frames the video must have; -1 if any number will do
     "size": ((2,), np.int64, 0),  # the upright width and height that K was made for; 0 if unknown
     "centred": ((), bool, False),  # with an unknown size: the principal point must lie near the picture's centre
     "turned": ((), bool, False),  # upside down even after its EXIF orientation is applied
-    "K": ((3, 3), float, np.nan),
-    "lens": ((5,), float, 0.0),  # k1, k2, p1, p2, k3
-    "head": ((3, 3), float, np.nan),  # head to camera
-    "origin": ((3,), float, np.nan),
-    "target": ((3,), float, np.nan),
-    "gaze": ((3,), float, np.nan),  # follows from origin and target unless given
-    "keypoints": ((6, 2), float, np.nan),
-    "eyes": ((2, 3), float, np.nan),  # the subject's right and left eye centre
-    "landmarks": ((68, 2), float, np.nan),
-    "screen_target": ((2,), float, np.nan),
+    "K": ((3, 3), float, np.nan),  # the camera matrix: [fx s cx; 0 fy cy; 0 0 1]
+    "lens": ((5,), float, 0.0),  # the distortion: k1, k2, p1, p2, k3
+    "head": ((3, 3), float, np.nan),  # the rotation from the head's frame to the camera's
+    "origin": ((3,), float, np.nan),  # the point in the face where the gaze starts
+    "target": ((3,), float, np.nan),  # the point that is looked at
+    "gaze": ((3,), float, np.nan),  # a unit direction; follows from origin and target unless given
+    "keypoints": ((6, 2), float, np.nan),  # pixels of the four eye corners, then both mouth corners, from the right
+    "eyes": ((2, 3), float, np.nan),  # the subject's right and left eye centre, in 3D
+    "landmarks": ((68, 2), float, np.nan),  # pixels of the 68 facial landmarks
+    "screen_target": ((2,), float, np.nan),  # the pixel of the screen that is looked at
     "bbox": ((4,), float, np.nan),  # a given face box: x1, y1, x2, y2
-    "camera_to_norm": ((3, 3), float, np.nan),  # only where the media are normalized patches already
+    "camera_to_norm": ((3, 3), float, np.nan),  # the rotation of media that are normalized patches already
 }
 EXTRA = "extra/"  # prefix of further one-dimensional columns, float or text, that are carried into the store
 
@@ -60,15 +61,16 @@ class Problem:
 class Check:
     """One geometric self-check over a whole recording. A confirmed one that fails stops a build; the others warn."""
 
-    name: str
-    where: str
+    name: str  # what is compared with what
+    where: str  # the recording
     value: float
-    limit: float
-    unit: str
-    confirmed: bool
+    limit: float  # the greatest value that passes
+    unit: str  # of both
+    confirmed: bool  # whether the relation is known to hold in the real release
 
     @property
     def passed(self) -> bool:
+        """Whether the value is within the limit. NaN is not."""
         return self.value <= self.limit
 
     def __str__(self) -> str:
@@ -79,14 +81,20 @@ class Check:
 class Table:
     """Columns of equal length, sorted by key, with an account of the frames that got no row."""
 
-    columns: dict[str, Array]
+    columns: dict[str, Array]  # those of COLUMNS in its order, then the extra ones
     skipped: Counter[str] = field(default_factory=Counter)  # ruled out by the annotations: reason to frames
     problems: list[Problem] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
 
     @classmethod
     def of(cls, rows: int, **given: Any) -> "Table":
-        """A table from the columns that a release has; a single value stands for every row."""
+        """Make a table from the columns that a release has, and sort it by key.
+
+        Args:
+            rows: The number of rows.
+            **given: Columns of `COLUMNS`, each (rows, *shape) or one value for every row; the others get their
+                defaults. Further ones are (rows,), with a name that begins with `EXTRA`.
+        """
         columns: dict[str, Array] = {}
         for name, (shape, kind, default) in COLUMNS.items():
             columns[name] = np.broadcast_to(np.asarray(given.pop(name, default), kind), (rows, *shape))
@@ -109,7 +117,7 @@ class Table:
         return self.columns[name]
 
     def take(self, rows: Array | slice) -> "Table":
-        """These rows alone, without the account."""
+        """A table of these `rows` (indices, a mask or a slice), without `skipped`, `problems` and `checks`."""
         columns: dict[str, Array] = {}
         for name, values in self.columns.items():
             if values.strides[0] == 0:  # one value for every row: keep it at no cost

@@ -20,7 +20,7 @@ class TextTable:
     """One row for each line that is not blank, be it good or bad."""
 
     path: Path
-    lines: Array  # from 1
+    lines: Array  # (rows,) each row's line in the file, from 1
     words: list[list[str]]  # by column; "" where a line is too short
     numbers: Array  # (rows, fields after the words); not to be used in a row that has a fault
     faults: dict[int, tuple[str, str]]  # row: (reason, detail)
@@ -39,9 +39,22 @@ def read_table(
     needed: slice = slice(None),
     last_words: Sequence[str] = (),
 ) -> TextTable:
-    """Parse a table whose lines all have one of `widths` fields; the commonest decides.
+    """Parse a text table whose lines hold words and then numbers.
 
-    Only the `needed` numbers must be finite. With `last_words`, each line ends in one of them.
+    Args:
+        path: The file.
+        delimiter: What separates fields; None for any white space.
+        widths: The numbers of fields that a line may have. The commonest in the file holds for all its lines.
+        words: How many leading fields are text.
+        header: Whether to leave out a first line that does not begin with a digit.
+        needed: Which of a line's numbers must be finite.
+        last_words: If given, each line ends in one of these, which is left out.
+
+    Returns:
+        A row for each line that is not blank, with the faults of the bad ones.
+
+    Raises:
+        BadFile: The file is missing or has no rows.
     """
     text = read_text(path)
     padding = f" \t{delimiter or ''}"
@@ -55,13 +68,15 @@ def read_table(
     counts = [line.count(delimiter) + 1 if delimiter else len(line.split()) for line in lines]
     votes = Counter(counts)
     width = max(widths, key=votes.__getitem__)
-    faults = {row: _malformed(f"{count} fields, not {width}") for row, count in enumerate(counts) if count != width}
+    faults = {
+        row: ("malformed_row", f"{count} fields, not {width}") for row, count in enumerate(counts) if count != width
+    }
     if last_words:
         for row, line in enumerate(lines):
             if not line.lower().endswith(tuple(last_words)):
-                faults.setdefault(row, _malformed(f"does not end in {' or '.join(last_words)}"))
+                faults.setdefault(row, ("malformed_row", f"does not end in {' or '.join(last_words)}"))
     elif width > words and text.endswith(lines[-1]) and _is_cut_short(lines, delimiter):
-        faults.setdefault(len(lines) - 1, _malformed("the file ends in the middle of a number"))
+        faults.setdefault(len(lines) - 1, ("malformed_row", "the file ends in the middle of a number"))
 
     columns = range(words, width - bool(last_words))
     numbers = np.zeros((len(lines), len(columns)))
@@ -82,14 +97,10 @@ def read_table(
 
 
 def numbers_in(names: list[str], pattern: str) -> Array:
-    """The integer that the pattern's group finds in each name, ignoring case; -1 where a name does not match."""
+    """(N,) The integer that the pattern's group finds in each of N names, ignoring case; -1 where there is no match."""
     fullmatch = re.compile(pattern, re.IGNORECASE | re.ASCII).fullmatch
     values = {name: int(match[1]) if (match := fullmatch(name)) else -1 for name in set(names)}
     return np.array([values[name] for name in names], np.int64)
-
-
-def _malformed(detail: str) -> tuple[str, str]:
-    return "malformed_row", detail
 
 
 def _parse(lines: list[str], delimiter: str | None, columns: range) -> Array:

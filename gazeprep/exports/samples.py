@@ -136,7 +136,7 @@ class Samples:
 
     def _rank(self, split: str, subject: str) -> tuple[str, int, str]:
         """XGaze's leaderboard needs its official order, which is not sorted."""
-        official = load_manifest("xgaze").splits.get(split, []) if self._store.recipe.dataset == "xgaze" else []
+        official = load_manifest("xgaze").splits.get(split, ()) if self._store.recipe.dataset == "xgaze" else ()
         return split, official.index(subject) if subject in official else len(official), subject
 
 

@@ -9,7 +9,9 @@ import sys
 import numpy as np
 import pytest
 
-from gazeprep.datasets.manifest import load_manifest
+import gazeprep
+from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep.datasets.manifest import dataset_options, find_manifest, installed_manifests, load_manifest
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Selection
 from gazeprep.errors import GazeprepError, UsageError
@@ -131,6 +133,107 @@ def test_a_package_adds_a_reader_through_an_entry_point(tmp_path, monkeypatch):
     rawfiles.write_text(tmp_path / "lab-1.dist-info" / "entry_points.txt", points)
     monkeypatch.syspath_prepend(tmp_path)
     assert opened("lab", tmp_path, split="b,a") == (tmp_path, Selection(splits=("a", "b")))
+
+
+PLUG_IN_READER = """
+from gazeprep.datasets.published import PublishedRelease
+from gazeprep.datasets.release import Source
+from gazeprep.datasets.table import Table
+
+class Desk(PublishedRelease):
+    name = "desk"
+
+    def sources(self):
+        return [Source((path.stem,), f"notes/{path.name}") for path in sorted(self.root.glob("notes/*.gaze"))]
+
+    def _read(self, source):
+        return Table.of(1, subject=source.prefix[0], media=source.file, time=self.selection.options["delay"])
+
+    def missing_parts(self, subject, sources, frames):
+        return [f"{frames} of 2 frames"]
+"""
+PLUG_IN_MANIFEST = """
+title = "Desk"
+licence = "CC0"
+citation = ""
+url = ""
+head_model = "none"
+origin = "the nose"
+default_protocol = "half"
+splits.all = ["Ann", "Bo"]
+protocols.half = { stride = 2, folds = [["Bo"]] }
+options.delay = { type = "number", default = 0.5, limits = [0, 1], unit = "seconds", help = "The camera's delay." }
+layouts.raw = { title = "Desk", example = "notes/Ann.gaze", patterns = ['notes/.+[.]gaze'] }
+"""
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """Installs the dataset `desk`, and gives its manifest's file."""
+    site = tmp_path / "site"
+    rawfiles.write_text(site / "desk" / "__init__.py", [])
+    rawfiles.write_text(site / "desk" / "reader.py", [PLUG_IN_READER])
+    rawfiles.write_text(site / "desk" / "desk.toml", [PLUG_IN_MANIFEST])
+    rawfiles.write_text(site / "desk-1.dist-info" / "METADATA", ["Name: desk", "Version: 1"])
+    points = ["[gazeprep.datasets]", "desk = desk.reader:Desk"]
+    rawfiles.write_text(site / "desk-1.dist-info" / "entry_points.txt", points)
+    monkeypatch.syspath_prepend(site)
+    find_manifest.cache_clear()
+    yield site / "desk" / "desk.toml"
+    find_manifest.cache_clear()
+    for module in ("desk", "desk.reader"):
+        sys.modules.pop(module, None)
+
+
+def test_a_plug_in_has_a_manifest_options_a_layout_and_a_check(plug_in, tmp_path):
+    assert load_manifest("desk").protocols["half"].folds == (("Bo",),)
+    assert dataset_options().keys() == {"annotations", "calibration", "delay", "fov"}
+    assert "desk.reader" not in sys.modules
+
+    raw = tmp_path / "raw"
+    rawfiles.touch(raw / "download" / "notes" / "Ann.gaze")
+    release = opened("desk", raw, subjects="ann")
+    assert (release.root, release.card()["licence"]) == (raw / "download", "CC0")
+    assert release.selection == Selection("half", None, ("Ann",), None, 2, {"delay": 0.5})
+    result = gazeprep.check("desk", raw, delay=1)
+    assert (result.samples, result.missing_subjects, result.subjects[0].shortfalls) == (1, ["Bo"], ["1 of 2 frames"])
+    for dataset, options, message in [
+        ("desk", {"delay": 3}, "between 0 and 1 seconds"),
+        ("desk", {"fov": 60}, "--fov does not apply to desk"),
+        ("mpii", {"delay": 1}, "--delay does not apply to mpii"),
+        ("mpii", {}, "is Desk. Name the dataset desk"),
+    ]:
+        with pytest.raises(GazeprepError, match=message):
+            opened(dataset, raw, **options)
+
+
+def test_a_faulty_manifest_is_named_and_stops_no_other_dataset(plug_in, raw):
+    plug_in.write_text(PLUG_IN_MANIFEST.replace("folds", "fold"))
+    with pytest.raises(GazeprepError, match=r"desk\.toml.*unknown field `fold`"):
+        opened("desk", raw)
+    assert opened("mpii", raw).root == raw / "mpii"
+    assert list(installed_manifests()) == ["custom", "eve", "eyediap", "mpii", "xgaze"]
+
+
+def test_a_dataset_that_is_not_installed_has_no_manifest():
+    assert find_manifest("elsewhere") is None
+    with pytest.raises(GazeprepError, match="no manifest of the dataset elsewhere"):
+        load_manifest("elsewhere")
+
+
+def test_manifests_are_read_without_numpy():
+    program = "import sys, gazeprep.datasets.manifest as m; print(*m.dataset_options(), 'numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "fov calibration annotations False\n"
+
+
+def test_a_looping_link_is_a_bad_file_and_not_a_failing_disk(tmp_path):
+    rawfiles.touch(tmp_path / "a.jpg")
+    (tmp_path / "loop.jpg").symlink_to("loop.jpg")
+    assert [source.file for source in opened("custom", tmp_path, fov=60).sources()] == ["a.jpg"]
+    for name, missing in (("loop.jpg", False), ("absent.jpg", True)):
+        with pytest.raises(BadFile) as error:
+            read_text(tmp_path / name)
+        assert error.value.missing == missing
 
 
 def test_reading_eve_imports_nothing_slow(raw):

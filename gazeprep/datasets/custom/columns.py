@@ -42,6 +42,7 @@ _MEANT = {
 
 
 def groups_of(sheet: Sheet) -> set[str]:
+    """The names of the `GROUPS` of columns that the sheet has."""
     return {group for group, names in GROUPS.items() if names[0] in sheet.columns}
 
 

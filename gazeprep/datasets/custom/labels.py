@@ -30,7 +30,14 @@ _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a float would lose its zeros or its
 
 
 def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
-    """Each group of columns as (rows, columns), with NaN where a row or the table does not give it."""
+    """Read the sheet's known numbers, and drop from the `account` of its rows those with an unusable one.
+
+    Returns:
+        Each of `GROUPS` as (rows, its columns), in the columns' own units, with NaN where it is not given.
+
+    Raises:
+        BadFile: A column of radians seems to hold degrees.
+    """
     numbers = {group: np.broadcast_to(np.nan, (len(sheet), len(names))) for group, names in GROUPS.items()}
 
     def lose(rows: ArrayLike, detail: str, reason: str = "malformed_row") -> None:
@@ -65,7 +72,7 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
 
 
 def label_columns(numbers: dict[str, Array]) -> dict[str, Array]:
-    """The table's columns for the face and its gaze."""
+    """The table's bbox, origin, target, keypoints, eyes, head and gaze, from what `read_numbers` returns."""
     head_angles = _first_given(numbers["head_rad"], np.radians(numbers["head_deg"]))
     gaze_angles = _first_given(numbers["gaze_rad"], np.radians(numbers["gaze_deg"]))
     head = pitchyaw_to_head(head_angles[:, :2]) @ rotvec_to_matrix(head_angles[:, 2:] * [0, 0, 1])
@@ -79,7 +86,10 @@ def label_columns(numbers: dict[str, Array]) -> dict[str, Array]:
 
 
 def extra_columns(sheet: Sheet, sound: Array) -> dict[str, Array]:
-    """As numbers where every `sound` row's cell is one, or yes or no, or empty; else as text."""
+    """The columns that are only carried along, each (rows,), by their names in the store.
+
+    A column is numeric if in all rows of the mask `sound` it holds a number, yes, no or nothing. Else it is text.
+    """
     columns = {}
     for stored, name in extras_of(sheet).items():
         cells = sheet.columns[name]
@@ -90,7 +100,7 @@ def extra_columns(sheet: Sheet, sound: Array) -> dict[str, Array]:
 
 
 def fitted_columns(columns: dict[str, Array]) -> dict[str, Array]:
-    """Head, origin and eyes; where a row has keypoints instead, those of a generic face fitted to them."""
+    """The head, origin and eyes of a table's `columns`, filled in from a generic face where a row has keypoints."""
     head, origin, eyes = (columns[name].copy() for name in ("head", "origin", "eyes"))
     K = columns["K"]
     rows = np.flatnonzero(
@@ -108,7 +118,7 @@ def fitted_columns(columns: dict[str, Array]) -> dict[str, Array]:
 
 
 def self_checks(table: Table, where: str) -> list[Check]:
-    """Labels that contradict each other betray another camera frame, unit or order than the columns' names state."""
+    """Check the labels of the file `where` against each other, to reveal a wrong camera frame, unit or order."""
     origin, gaze, keypoints, bbox, K = (table[name] for name in ("origin", "gaze", "keypoints", "bbox", "K"))
     corners = _first_given(bbox, np.concatenate([keypoints.min(axis=1), keypoints.max(axis=1)], axis=1))
     with np.errstate(all="ignore"):

@@ -17,10 +17,12 @@ _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f\udc80-\udcff]|^\.(?=\.?$)")
 
 
 def is_video(name: str) -> bool:
+    """Whether a file's name ends like a video's."""
     return name.lower().endswith(VIDEOS)
 
 
 def is_media(name: str) -> bool:
+    """Whether a file's name ends like a picture's or a video's."""
     return name.lower().endswith(VIDEOS + PICTURES)
 
 

@@ -1,4 +1,11 @@
-"""A lab's own data: a CSV table of labelled frames, or unlabelled pictures and videos."""
+"""A lab's own data: a CSV table of labelled frames, or unlabelled pictures and videos.
+
+`--raw` names one of these:
+
+    labels.csv      a row for each frame, with a column `path` relative to the table; columns.py lists the others
+    a folder        every picture and video at any depth, without labels
+    a single picture or video, without labels
+"""
 
 import logging
 import os
@@ -40,6 +47,13 @@ Columns = dict[str, Array]
 
 
 class Custom(Release):
+    """The reader of a lab's own data.
+
+    Args:
+        raw: The table, folder, picture or video; absolute.
+        selection: Checked and filled in, as `open_release` passes it.
+    """
+
     name = "custom"
 
     def __init__(self, raw: Path, selection: Selection) -> None:
@@ -67,6 +81,7 @@ class Custom(Release):
                 raise UsageError(f"{raw} has no {title} {', '.join(absent)}; it has {', '.join(sorted(present)[:20])}")
 
     def sources(self) -> list[Source]:
+        """One source for each file of a folder; else the one file that was named."""
         if not self._is_folder:
             return [Source((), self.raw.name)] if self.raw.is_file() else []
         sources = (Source((_NAMES["subject"][2], key_field(media)), media) for media in media_below(self.root))
@@ -78,6 +93,7 @@ class Custom(Release):
 
 
     def read(self, source: Source) -> Table:
+        """The rows of the table, or of one picture or video. Raises BadFile for a table that is wrong as a whole."""
         path = self.root / source.file
         path.lstat()  # it was listed, so if it is gone the disk is
         # A file on its own is a table of one row.

@@ -1,4 +1,11 @@
-"""EVE: 54 people before a screen and an eye tracker, filmed by four cameras, with one HDF5 file for each video."""
+"""EVE: 54 people before a screen and an eye tracker, filmed by four cameras, with one HDF5 file for each video.
+
+    train01/step007_<stimulus>/basler.mp4               and webcam_c, webcam_l, webcam_r
+    train01/step007_<stimulus>/basler.h5                a group for each label, with `data` and `validity` by frame
+    train01/step007_<stimulus>/basler.timestamps.txt
+
+3D values are camera-frame millimetres. The test subjects have no gaze labels.
+"""
 
 import math
 from decimal import Decimal, InvalidOperation
@@ -36,9 +43,12 @@ _PATCH_CENTRE = 128
 
 
 class Eve(PublishedRelease):
+    """The reader of EVE."""
+
     name = "eve"
 
     def sources(self) -> list[Source]:
+        """One source for each video. The eye tracker's calibration clips are left out."""
         sources = []
         videos = {f"{camera}.mp4" for camera in _FPS}
         for subject, folder in sorted(Listing(self.root).folders_like(r"(train|val|test)\d\d").items()):
@@ -56,6 +66,7 @@ class Eve(PublishedRelease):
         return sources
 
     def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        """The cameras for which the subject has fewer clips than in the published release."""
         expected = load_manifest(self.name).expected["clips"].get(subject, 0)
         counts = {camera: sum(source.prefix[2] == camera for source in sources) for camera in self._cameras}
         return [f"{count} of {expected} clips have {camera}.h5" for camera, count in counts.items() if count < expected]
@@ -161,13 +172,12 @@ def _times(path: Path, fps: int, count: int, frames: Array, account: Account) ->
         start = Decimal(stamps[0])
         leading = min(count, 10)
         ticks = np.array([float(Decimal(stamps[frame]) - start) for frame in [*range(leading), *frames.tolist()]])
+        step = sorted(np.diff(ticks[:leading]).tolist())[(leading - 1) // 2] if count > 1 else 1.0
+        if not 0 < step < math.inf:
+            raise BadFile(path, "the time stamps do not advance")
     except (BadFile, InvalidOperation) as error:
         detail = error.detail if isinstance(error, BadFile) else "a time stamp is not a number"
         account.report(path, None, "unreadable_time_stamps", detail)
-        return unknown
-    step = sorted(np.diff(ticks[:leading]).tolist())[(leading - 1) // 2] if count > 1 else 1.0
-    if not 0 < step < math.inf:
-        account.report(path, None, "unreadable_time_stamps", "the time stamps do not advance")
         return unknown
     # Sources disagree on the unit, so take the power of 1000 that brings a step nearest to the frame period.
     seconds = ticks[leading:] / 1000.0 ** round(math.log(step * fps, 1000))

@@ -20,20 +20,24 @@ _SLACK = 2  # frames by which the tables of a sound recording may differ in leng
 
 @dataclass(frozen=True)
 class Camera:
-    size: tuple[int, int]
-    K: Array
-    camera_to_world: Array
-    position: Array  # in the world, metres
+    """A camera's intrinsics and its pose in the world."""
+
+    size: tuple[int, int]  # width and height
+    K: Array  # (3, 3)
+    camera_to_world: Array  # (3, 3)
+    position: Array  # (3,) in the world, metres
 
     def from_world(self, metres: Array) -> Array:
-        """World points in metres to this camera's frame in millimetres."""
+        """World points (..., 3) in metres to this camera's frame in millimetres."""
         return 1000 * (metres - self.position) @ self.camera_to_world
 
     def to_world(self, metres: Array) -> Array:
+        """Points (..., 3) in this camera's frame to the world's, both in metres."""
         return metres @ self.camera_to_world.T + self.position
 
 
 def read_camera(path: Path) -> Camera:
+    """Read a file such as rgb_vga_calibration.txt. Raises BadFile if it is missing or unusable."""
     _, *parts = re.split(r"\[(\w+)\]", read_text(path).lower())
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     values = []
@@ -52,14 +56,21 @@ def read_camera(path: Path) -> Camera:
 
 
 def is_rotation(matrices: Array) -> Array:
-    """Loosely: the files have four decimals, and real head poses are orthonormal only to 3.5e-4."""
+    """Whether each of (..., 3, 3) is a rotation, loosely: real head poses are orthonormal only to 3.5e-4."""
     with np.errstate(all="ignore"):
         orthonormal = np.abs(matrices @ transpose(matrices) - np.eye(3)).max(axis=(-1, -2)) < 1e-2
         return np.asarray(orthonormal & (np.linalg.det(matrices) > 0))
 
 
 class FrameTable:
-    """A table whose first field is the frame index, to be joined with others on that index."""
+    """A table whose first field is the frame index, to be joined with others on that index.
+
+    Its methods take `frames` (N,): sorted frame indices, which the table need not have.
+
+    Attributes:
+        text: The parsed file.
+        frames: The sorted frame indices that it has.
+    """
 
     def __init__(self, text: TextTable) -> None:
         self.text = text
@@ -78,19 +89,20 @@ class FrameTable:
             raise BadFile(text.path, "no line begins with a frame index")
 
     def rows(self, frames: Array) -> Array:
-        """Each frame's row; -1 where it has none."""
+        """(N,) Each frame's row; -1 where it has none."""
         at = np.searchsorted(self.frames, frames).clip(max=len(self.frames) - 1)
         return np.where(self.frames[at] == frames, self._rows[at], -1)
 
     def numbers(self, frames: Array) -> Array:
-        """Each frame's numbers; zeros, as for a lost frame, where it has no sound line."""
+        """(N, fields) Each frame's numbers; zeros, as for a lost frame, where it has no sound line."""
         return np.where(np.isin(frames, self._sound_frames)[:, None], self.text.numbers[self.rows(frames)], 0)
 
     def lines(self, frames: Array) -> Array:
+        """(N,) Each frame's line in the file; meaningless where it has none."""
         return self.text.lines[self.rows(frames)]
 
     def drop_bad_frames(self, account: Account, frames: Array) -> None:
-        """Take out of the account the frames that this table lacks or spoils."""
+        """Drop from the `account` of these frames those that this table lacks, or has a bad line for."""
         path, rows = self.text.path, self.rows(frames)
         for line in self.text.lines[self._index < 0].tolist():
             account.report(path, line, "malformed_row", "does not begin with a frame index")  # its frame counts below
@@ -104,8 +116,5 @@ class FrameTable:
 
 
 def read_frames(path: Path, widths: Sequence[int], needed: slice = slice(None)) -> FrameTable:
+    """Read a table with a header and semicolons. The arguments are those of `read_table`."""
     return FrameTable(read_table(path, ";", widths, words=1, header=True, needed=needed))
-
-
-def read_states(path: Path) -> FrameTable:
-    return FrameTable(read_table(path, "\t", [2], words=2))

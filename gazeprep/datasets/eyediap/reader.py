@@ -1,5 +1,14 @@
 """EYEDIAP: 16 people who follow a dot on a screen or a floating ball, filmed by a Kinect and an HD camera.
 
+    Data/1_A_CS_M/rgb_vga.mov                   and rgb_hd.mov
+    Data/1_A_CS_M/rgb_vga_calibration.txt       and rgb_hd_calibration.txt
+    Data/1_A_CS_M/head_pose.txt                 by frame: the head-to-world matrix (9) and the position (3)
+    Data/1_A_CS_M/eye_tracking.txt              by frame: the eyeballs' pixels (12) and positions (6)
+    Data/1_A_CS_M/screen_coordinates.txt        by frame: the dot's screen pixel (2) and position (3)
+    Data/1_A_FT_M/ball_tracking.txt             by frame: the ball's pixels (6) and position (3)
+    <another download>/1_A_CS_M/gaze_state.txt  by frame: OK, a blink, and so on
+
+A recording's name gives the subject, the session, the target (CS, DS or FT) and whether the head is static or moves.
 Heads, eyes and the ball are given in a world frame, in metres; the screen's dot alone is in the VGA camera's frame.
 """
 
@@ -12,14 +21,15 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.bad_files import BadFile
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.eyediap.files import Camera, FrameTable, is_rotation, read_camera, read_frames, read_states
+from gazeprep.datasets.eyediap.files import Camera, FrameTable, is_rotation, read_camera, read_frames
 from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.layouts import not_found, walk
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
-from gazeprep.datasets.self_checks import median_check
+from gazeprep.datasets.self_checks import angle_check, median_check
 from gazeprep.datasets.table import Check, Table
+from gazeprep.datasets.text_tables import read_table
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry import angle_between, gaze_to_pitchyaw, nearest_rotation, project, rotate, transpose, unit
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
@@ -38,6 +48,8 @@ _PIXEL_SLOT = {"vga": 0, "hd": 2}  # the tables give pixels for the VGA, depth a
 
 
 class Eyediap(PublishedRelease):
+    """The reader of EYEDIAP."""
+
     name = "eyediap"
 
     def _find_root(self, raw: Path) -> Path:
@@ -66,6 +78,7 @@ class Eyediap(PublishedRelease):
         return root
 
     def sources(self) -> list[Source]:
+        """One source for each camera of each recording that the protocol takes."""
         recordings = {}
         for folder in self._recording_folders:
             for name, path in Listing(self.root / folder).folders_like(_RECORDING).items():
@@ -85,9 +98,11 @@ class Eyediap(PublishedRelease):
         return sorted(sources, key=lambda source: source.prefix)
 
     def expected_subjects(self) -> list[str]:
+        """The selected subjects who have a recording that the protocol takes."""
         return sorted({_subject(name) for name in self._expected_recordings()})
 
     def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        """The subject's published recordings that this copy lacks, by camera."""
         present = {source.prefix[1:] for source in sources}
         return [
             f"{name} ({camera}) is missing"
@@ -130,15 +145,11 @@ class Eyediap(PublishedRelease):
             _skip_unusable_states(account, states, frames)
         for table in (heads, eyeballs, targets):
             table.drop_bad_frames(account, frames)
-        fields = [table.numbers(frames) for table in (heads, eyeballs, targets)]
-        tracked = _drop_untracked(account, heads, frames, *fields)
-        geometry = _camera_frame_geometry(camera, vga, *fields)
-        checks = _checks(
-            source,
-            camera,
-            {name: values[tracked] for name, values in geometry.items()},
-            *(values[tracked] for values in fields),
-        )
+        pose, eye_fields, target_fields = heads.numbers(frames), eyeballs.numbers(frames), targets.numbers(frames)
+        good = _drop_untracked(account, heads, frames, pose, eye_fields, target_fields)
+        geometry = _camera_frame_geometry(camera, vga, pose, eye_fields, target_fields)
+        good_geometry = {name: values[good] for name, values in geometry.items()}
+        checks = _checks(source, camera, good_geometry, pose[good], eye_fields[good], target_fields[good])
         account.lose_impossible(geometry["origin"], geometry["target"], eyeballs.text.path, eyeballs.lines(frames))
         self._skip_extreme_gaze(account, geometry)
 
@@ -154,7 +165,7 @@ class Eyediap(PublishedRelease):
             position=frames[rows],
             size=camera.size,
             K=camera.K,
-            screen_target=targets.numbers(frames)[rows, :2] if on_screen else np.nan,
+            screen_target=target_fields[rows, :2] if on_screen else np.nan,
             **{name: values[rows] for name, values in geometry.items()},
         )
         return account.close(result, checks)
@@ -172,7 +183,7 @@ class Eyediap(PublishedRelease):
     def _read_states(self, folder: Path, recording: str) -> FrameTable:
         for place in self._state_folders:
             if (path := locate(self.root / place, recording, _STATE_FILE)).is_file():
-                return read_states(path)
+                return FrameTable(read_table(path, "\t", [2], words=2))
         raise BadFile(
             folder,
             f"has no {_STATE_FILE}; extract EYEDIAP_GazeStateAnnotations beside the recordings, "
@@ -182,6 +193,10 @@ class Eyediap(PublishedRelease):
 
 def _subject(recording: str) -> str:
     return recording.partition("_")[0]
+
+
+def _is_nonzero(rows: Array) -> Array:
+    return np.asarray(rows.any(axis=1))
 
 
 def _read_eyeballs_and_targets(folder: Listing, on_screen: bool) -> tuple[FrameTable, FrameTable]:
@@ -197,13 +212,13 @@ def _drop_untracked(
 ) -> Array:
     """Drop the frames in which a tracker failed, and return the mask of the others, selected or not."""
     # Zeros mark what was lost, and must be seen before any transform makes a plausible point of them.
-    tracked = pose.any(axis=1) & eye_fields[:, 12:15].any(axis=1) & eye_fields[:, 15:].any(axis=1)
+    tracked = _is_nonzero(pose) & _is_nonzero(eye_fields[:, 12:15]) & _is_nonzero(eye_fields[:, 15:])
     account.skip(~tracked, "tracking_lost")
     rigid, height = is_rotation(pose[:, :9].reshape(-1, 3, 3)), pose[:, 10]
     account.lose(~rigid, heads.text.path, "malformed_row", "the matrix is not a rotation", heads.lines(frames))
     slipped = np.abs(height - (np.median(height[rigid]) if rigid.any() else 0)) > _HEIGHT_LIMIT
     account.skip(slipped, "tracker_failure")
-    has_target = target_fields[:, -3:].any(axis=1)
+    has_target = _is_nonzero(target_fields[:, -3:])
     account.skip(~has_target, "no_target")
     return tracked & rigid & ~slipped & has_target
 
@@ -265,9 +280,8 @@ def _face_checks(where: str, head: Array, eyes: Array, head_position: Array) -> 
     in_head = rotate(transpose(head), middle - head_position)
     drift = np.linalg.norm(in_head - np.median(in_head, axis=0), axis=1)
     apart = np.linalg.norm(eyes[:, 0] - eyes[:, 1], axis=1)
-    turned = np.degrees(angle_between(head[:, :, 2], middle))
     return [
-        *median_check("face's direction against the camera's", where, turned, 75, "degrees", True),
+        *angle_check("face's direction against the camera's", where, head[:, :, 2], middle, 75, True),
         *median_check("drift of the eyeballs in the head", where, drift, 10, "mm", False),
         *median_check("eyeball spacing against 65 mm", where, np.abs(apart - 65), 15, "mm", False),
         *median_check("head distance against 1 m", where, np.abs(middle[:, 2] - 1000), 500, "mm", False),
@@ -277,10 +291,9 @@ def _face_checks(where: str, head: Array, eyes: Array, head_position: Array) -> 
 def _screen_checks(where: str, head: Array, origin: Array, target: Array) -> list[Check]:
     """No pixel field tests the dot's frame: only where the gaze points can."""
     gaze = unit(target - origin)
-    away = np.degrees(angle_between(gaze, -origin))
     offset = float(np.degrees(angle_between(gaze.sum(axis=0), -head[:, :, 2].sum(axis=0))))
     return [
-        *median_check("gaze against the camera's direction", where, away, 90, "degrees", True),
+        *angle_check("gaze against the camera's direction", where, gaze, -origin, 90, True),
         Check("mean gaze against the face's direction", where, offset, 25, "degrees", False),
     ]
 

@@ -1,4 +1,13 @@
-"""MPIIFaceGaze: 15 people at their own laptops, as still pictures with one line of annotations each."""
+"""MPIIFaceGaze: 15 people at their own laptops, as still pictures with one line of annotations each.
+
+    p00/p00.txt                         a line of 28 fields for each picture
+    p00/day01/0005.jpg
+    p00/Calibration/Camera.mat
+    p00/Calibration/monitorPose.mat     with screenSize.mat; only a self-check needs them
+
+A line holds the picture's path, the screen pixel (2), six keypoints (12), the head's rotation vector (3) and
+translation (3), the face centre (3), the target (3) and an eye's side. 3D values are camera-frame millimetres.
+"""
 
 import io
 from pathlib import Path
@@ -27,7 +36,7 @@ _SCREEN_SIZE = ("width_mm", "height_mm", "width_pixel", "height_pixel")
 
 
 def days_and_frames(pictures: list[str]) -> tuple[Array, Array]:
-    """The two numbers of each path such as day01/0087.jpg; -1 for anything else."""
+    """The day (N,) and the frame (N,) of N paths such as day01/0087.jpg; -1 for anything else."""
     return (
         numbers_in(pictures, r"day(\d{1,4})/\d{1,9}\.jpe?g"),
         numbers_in(pictures, r"day\d{1,4}/(\d{1,9})\.jpe?g"),
@@ -35,9 +44,12 @@ def days_and_frames(pictures: list[str]) -> tuple[Array, Array]:
 
 
 class Mpii(PublishedRelease):
+    """The reader of MPIIFaceGaze."""
+
     name = "mpii"
 
     def sources(self) -> list[Source]:
+        """One source for each subject."""
         sources = []
         for subject, folder in sorted(Listing(self.root).folders_like(SUBJECT).items()):
             if self.selection.includes(subject, "all") and (file := Listing(folder).files.get(f"{subject}.txt")):
@@ -45,6 +57,7 @@ class Mpii(PublishedRelease):
         return sources
 
     def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:
+        """Says so if the subject has fewer annotated pictures than in the published release."""
         expected = load_manifest(self.name).expected["frames"].get(subject, frames)
         return [f"{frames} of {expected} pictures are annotated"] if frames < expected else []
 

@@ -12,7 +12,17 @@ _WHERE = "They come with MPIIGaze, a separate download, in 'Evaluation Subset/sa
 
 
 def read_sample_lists(folder: str | os.PathLike[str]) -> list[tuple[str, bool]]:
-    """Each sample as (key, mirrored), by subject and then in list order, with repeats. `right` rows are mirrored."""
+    """Read MPIIGaze's evaluation lists.
+
+    Args:
+        folder: The folder of p00.txt to p14.txt, or one a little above it.
+
+    Returns:
+        Each sample as (key, mirrored), by subject and then in list order, with repeats. `right` rows are mirrored.
+
+    Raises:
+        GazeprepError: There are no lists, or one is damaged.
+    """
     folder = Path(folder).expanduser()
     found = (listing.files_like(rf"{SUBJECT}\.txt") for level in walk(folder) for listing in level)
     lists = next(filter(None, found), None)

@@ -12,6 +12,8 @@ CAMERAS = np.array(load_manifest("xgaze").cameras, object)  # by number
 
 
 class XGazeRelease(PublishedRelease):
+    """The splits and the choice of cameras, for both readers."""
+
     name = "xgaze"
 
     def _split(self, subject: str, folder: str) -> str | None:

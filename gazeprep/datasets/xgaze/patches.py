@@ -1,4 +1,10 @@
-"""ETH-XGaze's pre-normalized releases: one HDF5 file of 224 or 448 px face patches for each subject."""
+"""ETH-XGaze's pre-normalized releases: one HDF5 file of 224 or 448 px face patches for each subject.
+
+    train/subject0000.h5    and likewise in test and test_person_specific
+
+Each row has a face_patch, frame_index, cam_index, face_mat_norm (camera to normalized frame), and face_head_pose and
+face_gaze as pitch and yaw in radians in the normalized frame. The test files lack face_gaze.
+"""
 
 from pathlib import Path
 
@@ -16,6 +22,8 @@ from gazeprep.geometry import pitchyaw_to_gaze, pitchyaw_to_head, rotate, transp
 
 
 class XGazePatches(XGazeRelease):
+    """The reader of ETH-XGaze's pre-normalized releases."""
+
     def __init__(self, raw: Path, selection: Selection) -> None:
         super().__init__(raw, selection)
         if self.selection.options["annotations"] != "official":
@@ -23,6 +31,7 @@ class XGazePatches(XGazeRelease):
         self.patch_size = self._first_patch_size()
 
     def sources(self) -> list[Source]:
+        """One source for each HDF5 file."""
         return [
             Source((subject, recording), self._relative(path))
             for (subject, recording), path in sorted(self._files().items())

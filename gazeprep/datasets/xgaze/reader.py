@@ -1,4 +1,13 @@
-"""ETH-XGaze's raw release: 110 people before 18 cameras, as 24-megapixel pictures with one CSV row each."""
+"""ETH-XGaze's raw release: 110 people before 18 cameras, as 24-megapixel pictures with one CSV row each.
+
+    data/train/subject0000/frame0000/cam00.JPG      and likewise for the test splits
+    data/annotation_train/subject0000.csv
+    calibration/cam_calibration/cam00.xml
+    data/annotation_updated/subject0000_update.csv  a separate download, with avg_cams_final/subject0000/cam00.xml
+
+A row holds the frame's folder, the picture's name, the screen pixel (2), the target (3), the head's rotation
+vector (3) and translation (3), and 68 landmarks (136). 3D values are camera-frame millimetres.
+"""
 
 from pathlib import Path
 
@@ -11,13 +20,13 @@ from gazeprep.datasets.calibration import read_opencv_calibration
 from gazeprep.datasets.files import Listing, holds_pictures, locate
 from gazeprep.datasets.layouts import find_root
 from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.self_checks import median_check, reprojection_mm
+from gazeprep.datasets.self_checks import angle_check, median_check, reprojection_mm
 from gazeprep.datasets.table import Check, Table
 from gazeprep.datasets.text_tables import numbers_in, read_table
 from gazeprep.datasets.xgaze.common import CAMERAS, SUBJECT, XGazeRelease
 from gazeprep.datasets.xgaze.patches import XGazePatches
 from gazeprep.errors import GazeprepError
-from gazeprep.geometry import angle_between, rotvec_to_matrix
+from gazeprep.geometry import rotvec_to_matrix
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, XGAZE_CENTRE, XGAZE_KEYPOINTS, eye_centres, pose_points
 
 _TURNED = [3, 6, 13]
@@ -35,6 +44,8 @@ def open_xgaze(raw: Path, selection: Selection) -> Release:
 
 
 class XGaze(XGazeRelease):
+    """The reader of ETH-XGaze's raw release."""
+
     def _find_root(self, raw: Path) -> Path:
         root = super()._find_root(raw)
         if self.selection.options["annotations"] == "updated" and not locate(root, "data", _UPDATED_FOLDER).is_dir():
@@ -45,6 +56,7 @@ class XGaze(XGazeRelease):
         return root
 
     def sources(self) -> list[Source]:
+        """One source for each annotation file, which is one subject in one split's folder."""
         data = Listing(locate(self.root, "data"))
         files: dict[tuple[str, str], Path] = {}
         for name, folder in data.folders_like(f"(?!{_UPDATED_FOLDER})annotation_.+").items():
@@ -143,8 +155,8 @@ def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Chec
     ]
     checks += sorted(by_camera, key=lambda check: check.value)[-1:]
     labelled = np.isfinite(table["gaze"][:, 0])
-    eye_in_head = np.degrees(angle_between(table["gaze"][labelled], -table["head"][labelled, :, 2]))
-    return checks + median_check("gaze against the face's direction", where, eye_in_head, 60, "degrees", False)
+    gaze, facing = table["gaze"][labelled], -table["head"][labelled, :, 2]
+    return checks + angle_check("gaze against the face's direction", where, gaze, facing, 60, False)
 
 
 READER = open_xgaze
