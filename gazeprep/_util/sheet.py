@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, opening, read_text
+from gazeprep._util.file_errors import BadFile, opening, read_text
 
 MAX_BYTES = 256 * 2**20
 _HEADER_WITHIN = 50  # lines

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike

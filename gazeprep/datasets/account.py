@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.datasets.text_tables import TextTable
 

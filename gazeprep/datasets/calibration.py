@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.geometry.camera import is_centred
 
 # Compared without case and underscores.

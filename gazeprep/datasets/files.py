@@ -2,16 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gazeprep._util.bad_files import BadFile, opening
+from gazeprep._util.file_errors import BadFile, opening
 
 
-def visible_entries(folder: Path, limit: int | None = None) -> Iterator[os.DirEntry[str]]:
-    """A folder's files and folders, sorted by name, without hidden ones and links that lead nowhere.
+def visible_entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
+    """A folder's entries, sorted by name, without the hidden ones.
 
     Args:
         folder: The folder to list.
@@ -19,11 +18,7 @@ def visible_entries(folder: Path, limit: int | None = None) -> Iterator[os.DirEn
     """
     with os.scandir(folder) as scan:
         entries = sorted(islice(scan, limit), key=lambda entry: entry.name)
-    for entry in entries:
-        hidden = entry.name.startswith(".") or entry.name == "__MACOSX"
-        with suppress(BadFile), opening(folder):
-            if not hidden and (entry.is_dir() or entry.is_file()):
-                yield entry
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
 
 
 class Listing:
@@ -40,8 +35,11 @@ class Listing:
         self.files: dict[str, str] = {}
         with suppress(BadFile), opening(path):
             for entry in visible_entries(path, limit):
-                names = self.folders if entry.is_dir() else self.files
-                names[entry.name.lower()] = entry.name
+                with suppress(BadFile), opening(path):  # a link that cannot be followed is left out
+                    if entry.is_dir():
+                        self.folders[entry.name.lower()] = entry.name
+                    elif entry.is_file():
+                        self.files[entry.name.lower()] = entry.name
 
     def child(self, name: str) -> Path:
         """The path of an entry in whatever case it has; as spelt here if there is none."""

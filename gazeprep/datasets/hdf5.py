@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5d, h5f, h5p, h5s, h5t
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, opening
+from gazeprep._util.file_errors import BadFile, opening
 
 _H5PY_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 _MEMORY_TYPES = {"f8": h5t.NATIVE_DOUBLE, "f4": h5t.NATIVE_FLOAT, "i1": h5t.NATIVE_INT8}

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from pathlib import Path
 
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.layouts import find_root
 from gazeprep.datasets.release import Release, Selection, Source

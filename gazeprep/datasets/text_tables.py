@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep._util.file_errors import BadFile, read_text
 
 _LARGEST = 1e9  # no length, angle or pixel comes near; beyond it, arithmetic could overflow
 _NUMBER = re.compile(r"[^.eE]*\.?(\d*)(.*)")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gazeprep
-from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.manifest import dataset_options, find_manifest, installed_manifests, load_manifest
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Selection
@@ -229,7 +229,7 @@ def test_manifests_are_read_without_numpy():
 def test_a_looping_link_is_a_bad_file_and_not_a_failing_disk(tmp_path):
     rawfiles.touch(tmp_path / "a.jpg")
     (tmp_path / "loop.jpg").symlink_to("loop.jpg")
-    assert [source.file for source in opened("custom", tmp_path, fov=60).sources()] == ["a.jpg"]
+    assert [source.file for source in opened("custom", tmp_path, fov=60).sources()] == ["a.jpg", "loop.jpg"]
     for name, missing in (("loop.jpg", False), ("absent.jpg", True)):
         with pytest.raises(BadFile) as error:
             read_text(tmp_path / name)

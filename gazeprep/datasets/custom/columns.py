@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.table import EXTRA
 

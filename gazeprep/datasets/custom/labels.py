@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.custom.columns import GROUPS, extras_of, groups_of

@@ -4,9 +4,11 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
+from gazeprep._util.file_errors import BadFile, opening
 from gazeprep.datasets.files import visible_entries
 from gazeprep.media.headers import MediaError, open_media, picture_header
 
@@ -43,9 +45,12 @@ def media_below(root: Path) -> Iterator[str]:
         for entry in sorted(visible_entries(folder), key=lambda entry: not entry.is_symlink()):
             if entry.name.endswith(".zarr"):
                 continue
-            if entry.is_dir():
+            is_folder, is_file = False, True  # a link that cannot be followed is reported as a bad file
+            with suppress(BadFile), opening(folder):
+                is_folder, is_file = entry.is_dir(), entry.is_file()
+            if is_folder:
                 pending.append(Path(entry))
-            elif is_media(entry.name):
+            elif is_file and is_media(entry.name):
                 yield Path(entry).relative_to(root).as_posix()
 
 

@@ -18,7 +18,7 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet, read_sheet
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import Calibration, read_opencv_calibration

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, size_if_centred
 from gazeprep.datasets.files import Listing, locate

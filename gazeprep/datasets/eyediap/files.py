@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, read_text
+from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.account import Account, find_repeats
 from gazeprep.datasets.calibration import checked_intrinsics
 from gazeprep.datasets.text_tables import TextTable, numbers_in, read_table

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.eyediap.files import Camera, FrameTable, is_rotation, read_camera, read_frames
 from gazeprep.datasets.files import Listing, locate

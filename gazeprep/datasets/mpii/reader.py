@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile, opening
+from gazeprep._util.file_errors import BadFile, opening
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, checked_lens, size_if_centred
 from gazeprep.datasets.files import Listing, holds_pictures, locate

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gazeprep._util.bad_files import read_text
+from gazeprep._util.file_errors import read_text
 from gazeprep.datasets.layouts import walk
 from gazeprep.datasets.mpii.reader import CAMERA, SUBJECT, days_and_frames
 from gazeprep.errors import GazeprepError

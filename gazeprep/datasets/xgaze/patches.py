@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5
 from gazeprep.datasets.release import Selection, Source

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.bad_files import BadFile
+from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import read_opencv_calibration
 from gazeprep.datasets.files import Listing, holds_pictures, locate
