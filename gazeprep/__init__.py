@@ -2,36 +2,11 @@
 
 import os
 import sys
-from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+
+import lazy_loader
 
 __version__ = "0.2.0"
-
-# Imported on first use, so that `gazeprep --help` is instant and only the Dataset and training need torch.
-_EXPORTS = {
-    "GazeprepError": "errors",
-    "crop_rotation": "geometry",
-    "build": "pipeline.build",
-    "convert": "pipeline.convert",
-    "check": "datasets.check",
-    "fetch": "detect.packs",
-    "open_store": "store.reader",
-    "info": "store.card",
-    "verify": "store.verify",
-    "report": "reporting.page",
-    "demo": "reporting.demo",
-    "synthesize": "synth.release",
-    "GazeDataset": "loading.dataset",
-    "ShardSampler": "loading.sampler",
-    "pack": "sharing.pack",
-    "pull": "sharing.pull",
-    "diff": "sharing.diff",
-    "export": "exports.export",
-    "train": "training.train",
-    "evaluate": "evaluation.evaluate",
-    "predict": "prediction.predict",
-    "experiment": "experiments.experiment",
-}
 
 
 def _turn_off_telemetry() -> None:
@@ -46,14 +21,13 @@ def _turn_off_telemetry() -> None:
 
 _turn_off_telemetry()
 
-
-def __getattr__(name: str) -> Any:
-    if name == "contact":
-        return import_module("gazeprep.contact")
-    if name not in _EXPORTS:
-        raise AttributeError(f"module 'gazeprep' has no attribute {name!r}")
-    return getattr(import_module(f"gazeprep.{_EXPORTS[name]}"), name)
+# Names are imported on first use, so that `gazeprep --help` is instant and only the Dataset and training need torch.
+__getattr__, _, _PUBLIC = lazy_loader.attach_stub(__name__, __file__)
+_NEEDS = {"GazeDataset": "torch", "ShardSampler": "torch", "contact": "sklearn"}
+_NEEDS |= dict.fromkeys(("train", "evaluate", "predict", "experiment"), "timm")
+# `help` and `import *` load all that is listed, so names whose extra is not installed are left out.
+__all__ = [name for name in _PUBLIC if name not in _NEEDS or find_spec(_NEEDS[name])]
 
 
 def __dir__() -> list[str]:
-    return [*_EXPORTS, "contact", "__version__"]
+    return [*__all__, "__version__"]

@@ -3,53 +3,66 @@
 import hashlib
 import json
 import math
-import re
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+import msgspec
+
+from gazeprep._util.options import Options, option
 from gazeprep.detector_table import DETECTORS
 from gazeprep.errors import UsageError
 from gazeprep.view_table import EYE_VIEWS, MODES, get_view
 
 MAX_SIZE = 1024
 MAX_MARGIN = 1.0
-_CHOICES: dict[str, tuple[Any, ...]] = {
-    "mode": ("crop", "norm", "both"),
-    "detector": ("gt", "insightface"),
-    "landmarks": (106, 5),
-    "box": ("detector", "keypoints"),
-    "square": ("grow", "pad"),
-    "codec": ("lz4", "zstd", "jpeg"),
-}
-_RANGES = {"size": (16, MAX_SIZE), "margin": (0, MAX_MARGIN), "box_noise": (0, 0.9), "occlusion": (0, 1)}
+CODECS = ("lz4", "zstd", "jpeg")
+_DETECTORS_IN_WORDS = " or ".join(f"{kind.description} ({name})" for name, kind in DETECTORS.items())
+# Format 1 keeps these own options of datasets among the common ones.
+_FLAT_OWN_OPTIONS = ("annotations", "fov")
 # Fingerprints leave out the options that have these values. Released stores rely on them, whatever the defaults become.
 _FORMAT_1_DEFAULTS: dict[str, Any] = {
     **{"mode": "both", "size": 256, "margin": 0.0, "codec": "lz4", "undistort": True, "detector": "gt"},
     **{"landmarks": 106, "box": "detector", "square": "grow", "box_noise": 0.0, "occlusion": 0.0, "seed": 0},
     **{"prenormalized": False, "was_jpeg": False},
     **dict.fromkeys(("eyes", "detector_checksum", "protocol", "splits", "subjects", "cameras", "stride")),
-    **dict.fromkeys(("annotations", "fov")),
+    **dict.fromkeys(_FLAT_OWN_OPTIONS),
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class RecipeOptions(Options):
+    """The options of `build` that a recipe holds as they are given."""
+
+    mode: str = option("both", "The face views: the CROp crop, the normalized face, or both.", choices=MODES)
+    size: int = option(256, "The side of the face patches, in pixels.", limits=(16, MAX_SIZE))
+    margin: float = option(
+        0.0, "Store crop/context, wider by F crops on each side.", limits=(0, MAX_MARGIN), metavar="F"
+    )
+    codec: str = option("lz4", "How images are stored. Only jpeg loses detail.", choices=CODECS)
+    undistort: bool = option(True, "Whether to correct the lens, or to treat it as ideal.")
+    detector: str = option("gt", f"Where face boxes come from: {_DETECTORS_IN_WORDS}.", choices=DETECTORS)
+    landmarks: int = option(106, "How many detected points a head pose is fitted to.", choices=(106, 5))
+    box: str = option(
+        "detector",
+        "The detector's own box, or one framed like gt from its landmarks.",
+        choices=("detector", "keypoints"),
+    )
+    square: str = option(
+        "grow", "How a detected box becomes square: with more picture, or with black.", choices=("grow", "pad")
+    )
+    box_noise: float = option(0.0, "Shift and rescale each box at random, by up to F.", limits=(0, 0.9), metavar="F")
+    occlusion: float = option(0.0, "Black out the share F of each box, at random.", limits=(0, 1), metavar="F")
+    seed: int = option(0, "The seed for box noise and occlusion.", limits=(0, 2**63 - 1))
+
+
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(RecipeOptions):
+    """The options that decide a store's content, with the selection as the dataset's reader has completed it."""
+
     dataset: str
-    mode: str = "both"
-    size: int = 256
     eyes: tuple[int, int] | None = None  # width and height
-    margin: float = 0.0
-    codec: str = "lz4"
-    undistort: bool = True
-    detector: str = "gt"
     detector_model: str | None = None  # the pack's name, for people; the checksum says which weights
     detector_checksum: str | None = None
-    landmarks: int = 106
-    box: str = "detector"  # or "keypoints": a box framed like `gt`, from detected landmarks
-    square: str = "grow"
-    box_noise: float = 0.0
-    occlusion: float = 0.0
-    seed: int = 0
     prenormalized: bool = False  # from ready-made patches, not raw frames
     was_jpeg: bool = False  # re-encoded from a JPEG store, so lossy whatever the codec
     protocol: str | None = None
@@ -57,33 +70,50 @@ class Recipe:
     subjects: tuple[str, ...] | None = None
     cameras: tuple[str, ...] | None = None
     stride: int | None = None
-    annotations: str | None = None
-    fov: float | None = None
+    own_options: dict[str, Any] = field(default_factory=dict, hash=False)  # the dataset's, apart from paths
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise UsageError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(map(str, choices))}")
-        for name, (low, high) in _RANGES.items():
-            if not low <= getattr(self, name) <= high:
-                raise UsageError(f"{name} is {getattr(self, name)}; it must lie between {low} and {high}")
-        if self.eyes and not all(4 <= side <= MAX_SIZE for side in self.eyes):
-            raise UsageError(f"each side of the eye patches must lie between 4 and {MAX_SIZE}")
-        if not isinstance(self.size, int) or self.seed < 0:
-            raise UsageError("size must be a whole number, and seed not negative")
-        if self.margin and self.mode == "norm":
-            raise UsageError("a margin extends the crop view, which mode norm does not have")
-        if self.detector == "gt" and (self.square == "pad" or self.box == "keypoints"):
+        super().__post_init__()
+        if self.margin and not any(get_view(name).has_context for name in self.views):
+            raise UsageError(f"a margin extends the crop view, which mode {self.mode} does not have")
+        if not self.detects and (self.square == "pad" or self.box == "keypoints"):
             raise UsageError("square pad and box keypoints describe detected boxes: add detector insightface")
         if self.square == "pad" and self.box == "keypoints":
             raise UsageError("a box from keypoints is square already, so square pad does not apply")
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Recipe":
-        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})  # type: ignore[arg-type]
+        """The inverse of `to_dict`. Raises ValueError for an option or a value that this release does not know."""
+        if unknown := values.keys() - _STORED_NAMES:
+            raise ValueError(f"unknown option {min(unknown)}")
+        flat = {name: values[name] for name in _FLAT_OWN_OPTIONS if values.get(name) is not None}
+        return msgspec.convert(values | {"own_options": flat | values.get("own_options", {})}, cls)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+        """The recipe as a store's attributes hold it."""
+        values = json.loads(json.dumps({"dataset": self.dataset} | asdict(self)))
+        own = values.pop("own_options")
+        values |= {name: own.pop(name, None) for name in _FLAT_OWN_OPTIONS}
+        return dict(values | ({"own_options": own} if own else {}))
+
+    def differences(self, other: "Recipe") -> dict[str, tuple[Any, Any]]:
+        """For each option that differs, this recipe's value and the other's."""
+        ours, theirs = (vars(recipe) | recipe.own_options for recipe in (self, other))
+        pairs = {name: (ours.get(name), theirs.get(name)) for name in ours | theirs if name not in _NOT_COMPARED}
+        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+    def canonical(self) -> "Recipe":
+        """With the options that have no effect at their defaults, so that equal stores have equal recipes."""
+        return replace(
+            self,
+            landmarks=self.landmarks if self.fits_pose else Recipe.landmarks,
+            seed=self.seed if self.box_noise or self.occlusion else Recipe.seed,
+        )
+
+    @property
+    def detects(self) -> bool:
+        """Whether a detector finds the faces, and not the annotations."""
+        return DETECTORS[self.detector].loader is not None
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -110,18 +140,7 @@ class Recipe:
     def fits_pose(self) -> bool:
         """Whether the detector goes on to landmarks and a head pose."""
         needs_pose = self.box == "keypoints" or any(get_view(name).needs_pose for name in self.views)
-        return needs_pose and DETECTORS[self.detector].loader is not None
-
-    def canonical(self) -> "Recipe":
-        """With the options that have no effect at their defaults, so that equal stores have equal recipes."""
-        numbers = {name: float(getattr(self, name)) for name in ("margin", "box_noise", "occlusion")}
-        return replace(
-            self,
-            landmarks=self.landmarks if self.fits_pose else Recipe.landmarks,
-            seed=self.seed if self.box_noise or self.occlusion else Recipe.seed,
-            fov=None if self.fov is None else float(self.fov),
-            **numbers,  # type: ignore[arg-type]
-        )
+        return needs_pose and self.detects
 
     @property
     def fingerprint(self) -> str:
@@ -134,34 +153,25 @@ class Recipe:
             own, others = getattr(self, name), getattr(other, name)
             if others is not None and (own is None or not set(own) <= set(others)):
                 return False
-        return not self.differences(other).keys() & {"dataset", "protocol", "cameras", "stride", "annotations"}
+        return not self.differences(other).keys() & {"dataset", "protocol", "cameras", "stride", *self.own_options}
 
-    def differences(self, other: "Recipe") -> dict[str, tuple[Any, Any]]:
-        """Option to (this recipe's value, the other's)."""
-        pairs = {field.name: (getattr(self, field.name), getattr(other, field.name)) for field in fields(self)}
-        return {name: pair for name, pair in pairs.items() if pair[0] != pair[1] and name != "detector_model"}
+
+_STORED_NAMES = {*_FLAT_OWN_OPTIONS, *(it.name for it in fields(Recipe))}
+_NOT_COMPARED = ("detector_model", "own_options")
 
 
 def is_later_recipe(values: dict[str, Any], fingerprint: str) -> bool:
     """Whether a store's recipe is undamaged, but has an option or a value that only a later release knows."""
-    if values.keys() - {field.name for field in fields(Recipe)}:
+    if values.keys() - _STORED_NAMES:
         return values.keys() >= _FORMAT_1_DEFAULTS.keys()
     try:
         Recipe.from_dict(values)
-    except UsageError:
+    except ValueError:
         return _fingerprint(values) == fingerprint
     return False
 
 
 def _fingerprint(values: dict[str, Any]) -> str:
-    defaults = {field.name: field.default for field in fields(Recipe)} | _FORMAT_1_DEFAULTS
+    defaults = {it.name: it.default for it in fields(Recipe)} | _FORMAT_1_DEFAULTS
     chosen = {name: value for name, value in values.items() if name != "detector_model" and value != defaults[name]}
     return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def parse_eyes(eyes: str | tuple[int, int] | None) -> tuple[int, int] | None:
-    if not isinstance(eyes, str):
-        return None if eyes is None else (int(eyes[0]), int(eyes[1]))
-    if not (match := re.fullmatch(r"(\d{1,9})[xX×](\d{1,9})", eyes.strip())):
-        raise UsageError(f"eyes is {eyes!r}; give the width and height, such as 60x36")
-    return int(match[1]), int(match[2])

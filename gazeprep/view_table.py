@@ -74,6 +74,7 @@ VIEWS = {
 }
 # The face views that each mode makes.
 MODES = {"crop": ("crop",), "norm": ("norm",), "both": ("crop", "norm")}
+FACE_VIEWS = MODES["both"]
 EYE_VIEWS = tuple(name for name, view in VIEWS.items() if view.eye is not None)
 
 

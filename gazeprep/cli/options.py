@@ -1,22 +1,21 @@
-"""Options and output that several commands share."""
+"""Flags from declared options, and the options and output that several commands share."""
 
+import typing
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import click
 
+from gazeprep._util.options import Option, Options
 from gazeprep._util.strict_json import strict_json
+from gazeprep.datasets.manifest import dataset_options, installed_readers
+from gazeprep.options import ContentOptions, RowOptions, WorkerOptions
 
-DATASETS = ("mpii", "xgaze", "eyediap", "eve")
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-raw_option = click.option("--raw", metavar="PATH", help="The release.  [default: $GAZEPREP_RAW/DATASET or raw/DATASET]")
-split_option = click.option("--split", metavar="S", help="Splits, separated by commas.")
-subjects_option = click.option("--subjects", metavar="A,B", help="Subjects, separated by commas.")
-workers_option = click.option("--workers", type=int, help="Local processes.  [default: what CPUs and memory allow]")
+Decorator = Callable[[Any], Any]
 
 
-def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def options(*decorators: Decorator) -> Decorator:
     """Several options as one decorator."""
 
     def apply(command: Any) -> Any:
@@ -27,28 +26,54 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return apply
 
 
+def declared(holder: type[Options], *names: str, with_defaults: bool = True) -> Decorator:
+    """A flag for each of the named options of `holder`, or for all. One that is not given has the value None."""
+    chosen = {name: holder.declared()[name] for name in names or holder.declared()}
+    flags = (_flag(name, it if with_defaults else it._replace(default=None)) for name, it in chosen.items())
+    return options(*(click.option(flag, **settings) for flag, settings in flags))
+
+
+def _flag(name: str, option: Option) -> tuple[str, dict[str, Any]]:
+    flag, kinds = "--" + name.replace("_", "-"), typing.get_args(option.type) or (option.type,)
+    settings: dict[str, Any] = {"default": None, "help": option.describe(), "metavar": option.metavar}
+    if bool in kinds:
+        flag += "" if option.default is False else f"/--no-{flag[2:]}"
+        settings["is_flag"] = True
+    else:
+        plain_type = next((kind for kind in (str, float, int) if kind in kinds), str)
+        settings["type"] = click.Choice(list(option.choices)) if option.choices else plain_type
+    if option.default is not None and option.default is not False:
+        settings["help"] += f"  [default: {'yes' if option.default is True else option.default}]"
+    return flag, settings
+
+
+class DatasetCommand(click.Command):
+    """A command that also takes the installed datasets' own options. Their manifests are read only when it is used."""
+
+    @cached_property
+    def _own_options(self) -> list[click.Parameter]:
+        self.epilog = f"DATASET is one of {', '.join(installed_readers())}."
+        flags = (_flag(name, it.declaration()) for name, it in dataset_options().items())
+        return [click.Option([flag], **settings) for flag, settings in flags]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        """The command's parameters, with the datasets' options before `--help`."""
+        *common, help_option = super().get_params(ctx)
+        return [*common, *self._own_options, help_option]
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+raw_option = click.option("--raw", metavar="PATH", help="The release.  [default: $GAZEPREP_RAW/DATASET or raw/DATASET]")
+split_option, subjects_option = declared(RowOptions, "split"), declared(RowOptions, "subjects")
+workers_option = declared(WorkerOptions, "workers")
+detector_options = declared(ContentOptions, "detector_model", "landmarks", with_defaults=False)
 intrinsics_options = options(
-    click.option("--fov", type=float, metavar="DEGREES", help="Own media: field of view across the upright width."),
-    click.option("--calibration", metavar="FILE", help="Own media: an OpenCV calibration file."),
+    click.option("--fov", type=float, metavar="DEGREES", help="The field of view across the upright picture's width."),
+    click.option("--calibration", metavar="FILE", help="An OpenCV calibration file."),
 )
-selection_options = options(
-    click.option("--protocol", metavar="NAME", help="A selection named in the dataset's manifest."),
-    split_option,
-    subjects_option,
-    click.option("--cameras", metavar="A,B", help="Cameras, separated by commas (EYEDIAP: vga, hd)."),
-    click.option("--stride", type=int, metavar="N", help="Take every Nth frame, from frame 0."),
-    click.option("--annotations", type=click.Choice(["official", "updated"]), help="XGaze: whose annotations."),
-    intrinsics_options,
-)
-
-
 stores_argument = click.argument("stores", nargs=-1, required=True, metavar="STORE...")
 device_option = click.option("--device", metavar="cpu|cuda[:N]", help="[default: a GPU if there is one]")
 force_option = click.option("--force", is_flag=True, help="Accept patches that are not made like the training data.")
-detector_options = options(
-    click.option("--detector-model", metavar="PACK", help="An InsightFace pack's name or folder."),
-    click.option("--landmarks", type=click.Choice([106, 5]), help="The points that a pose is fitted to."),
-)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gazeprep.cli.options import DATASETS, given
+from gazeprep.cli.options import given
 
 
 def _count_or_names(_context: click.Context, _option: click.Parameter, value: str | None) -> int | str | None:
@@ -16,7 +16,7 @@ def _choice_option(name: str, text: str) -> Any:
 
 
 @click.command()
-@click.argument("dataset", type=click.Choice(DATASETS))
+@click.argument("dataset")
 @click.argument("out", metavar="DIR")
 @_choice_option(
     "--subjects", "A count, or names as in the release. For one EYEDIAP name add a comma: 12,  [default: 3]"

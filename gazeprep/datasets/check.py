@@ -9,8 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.manifest import dataset_options
 from gazeprep.datasets.registry import make_selection, open_release
@@ -144,7 +143,7 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
     release = open_release(dataset, raw, make_selection(**options))
     release.slow_checks = True
     result = CheckResult(dataset, release.card()["title"], release.root, release.selection, release.patch_size)
-    sources = tqdm(release.sources(), unit="file", disable=None, leave=False, delay=1)
+    sources = progress_bar("checking", None, "files", items=release.sources())
     for _, group in groupby(sources, key=lambda source: source.prefix[:1]):
         result.subjects += _check_sources(release, list(group), result)
     present = [report.subject for report in result.subjects]

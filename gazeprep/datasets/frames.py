@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from enum import Enum, auto
 from itertools import islice, pairwise
 from pathlib import Path
 
@@ -18,8 +17,7 @@ from gazeprep.geometry.camera import is_centred
 from gazeprep.media.content import digest_of, file_digest, stamp_of
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MAX_PICTURE_BYTES, MediaError, open_media
-from gazeprep.media.pictures import picture_frame
-from gazeprep.media.video import video_frames
+from gazeprep.media.kinds import MEDIA_KINDS, MediaKind, Wanted
 from gazeprep.status import Status
 
 CONTENT = np.dtype(
@@ -32,12 +30,6 @@ CONTENT = np.dtype(
 )
 _FIXED_LENGTH = (".bmp", ".tif", ".tiff")
 _FILES_AHEAD = 4
-
-
-class _Kind(Enum):
-    PICTURE = auto()
-    VIDEO = auto()
-    PATCHES = auto()
 
 
 class FrameReader:
@@ -71,7 +63,7 @@ class FrameReader:
     def read_all(self) -> Array:
         """`content`, from reading every file and decoding none."""
         for rows, data in self._load_ahead():
-            if self._kind(rows) == _Kind.PATCHES:  # each has a digest of its own
+            if self._kind(rows).digest_per_frame:
                 deque(self._decode(rows, data), maxlen=0)
         return self.content
 
@@ -86,10 +78,8 @@ class FrameReader:
     def _path(self, rows: slice) -> Path:
         return self._root / str(self._table["media"][rows.start])
 
-    def _kind(self, rows: slice) -> _Kind:
-        if self._table["position"][rows.start] < 0:
-            return _Kind.PICTURE
-        return _Kind.PATCHES if np.isfinite(self._table["camera_to_norm"][rows.start]).all() else _Kind.VIDEO
+    def _kind(self, rows: slice) -> MediaKind:
+        return MEDIA_KINDS[self._table["media_kind"][rows.start]]
 
     def _load_ahead(self) -> Iterator[tuple[slice, bytearray | MediaError]]:
         with ThreadPoolExecutor(_FILES_AHEAD) as pool:
@@ -111,14 +101,14 @@ class FrameReader:
                 # Before the read, so that a write in between makes the stamp out of date and not the digest.
                 stat = os.fstat(file.fileno())
                 stamp = self._note_file(rows, stat)
-                if kind == _Kind.PICTURE:
+                if kind.loaded_whole:
                     if stat.st_size > MAX_PICTURE_BYTES:
                         limit = f"{MAX_PICTURE_BYTES >> 20} MiB"
                         raise MediaError(Status.WRONG_SIZE, f"is beyond the limit of {limit} for a picture")
                     data = bytearray(stat.st_size)
                     del data[file.readinto(data) :]  # type: ignore[attr-defined]
-                if self._with_digests and kind != _Kind.PATCHES:
-                    digest = digest_of(data) if kind == _Kind.PICTURE else file_digest(file, stamp)
+                if self._with_digests and not kind.digest_per_frame:
+                    digest = digest_of(data) if kind.loaded_whole else file_digest(file, stamp)
                     self.content["media_digest"][rows] = digest
         except MediaError as error:
             self._note_fault(rows, error)
@@ -129,7 +119,7 @@ class FrameReader:
         stamp = stamp_of(stat)
         fixed_length = self._table["media"][rows.start].lower().endswith(_FIXED_LENGTH)
         self.content[rows] = 0, stat.st_size, stamp, stat.st_mtime if fixed_length else 0
-        if stamp and self._kind(rows) == _Kind.PATCHES:
+        if stamp and self._kind(rows).digest_per_frame:
             self.content["stamp"][rows] += self._table["position"][rows].astype(np.uint64)
         return stamp
 
@@ -138,24 +128,16 @@ class FrameReader:
 
     def _decode(self, rows: slice, data: bytearray | MediaError) -> Iterator[Frame | MediaError]:
         kind, table = self._kind(rows), self._table
-        positions, turned = table["position"][rows], bool(table["turned"][rows.start])
         if isinstance(data, MediaError):
-            yield from [data] * len(positions)
-        elif kind == _Kind.PICTURE:
-            try:
-                yield picture_frame(data, turned)
-            except MediaError as error:
-                yield error
-        elif kind == _Kind.VIDEO:
-            yield from video_frames(self._path(rows), positions, int(table["frame_count"][rows.start]), turned)
-        else:
-            from gazeprep.media.patches import patch_frames
-
-            for row, frame in enumerate(patch_frames(self._path(rows), positions), rows.start):
-                is_frame = isinstance(frame, Frame)
-                digest = digest_of(frame.decode(1, math.inf)[0]) if is_frame else frame.status  # type: ignore[union-attr]
+            yield from [data] * (rows.stop - rows.start)
+            return
+        frame_count, turned = int(table["frame_count"][rows.start]), bool(table["turned"][rows.start])
+        frames = kind.frames(Wanted(self._path(rows), data, table["position"][rows], frame_count, turned))
+        for row, frame in enumerate(frames, rows.start):
+            if kind.digest_per_frame:
+                digest = digest_of(frame.decode(1, math.inf)[0]) if isinstance(frame, Frame) else frame.status
                 self.content["media_digest"][row] = digest
-                yield frame
+            yield frame
 
     def _misfit(self, row: int, size: tuple[int, int]) -> str | None:
         """Why a picture of this upright size cannot belong to the row's calibration."""

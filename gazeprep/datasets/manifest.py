@@ -5,6 +5,7 @@ A dataset is a reader with `<name>.toml` in the same package. The built-in ones 
 """
 
 import logging
+import os
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from importlib.resources import files
@@ -13,6 +14,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from gazeprep._util.options import Option as Declaration
 from gazeprep.errors import GazeprepError
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,15 @@ class Option(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     choices: tuple[str, ...] = ()  # of a text, in lower case
     limits: tuple[float, float] | None = None  # of a number: the least and the greatest
     unit: str = ""  # of a number
+
+    def declaration(self) -> Declaration:
+        """The option in the form that gazeprep's own have."""
+        by_type: dict[str, dict[str, Any]] = {
+            "text": {"parse": str.lower if self.choices else None},
+            "number": {"type": float, "metavar": self.unit.upper() or None},
+            "path": {"parse": os.fspath, "metavar": "FILE"},
+        }
+        return Declaration(self.default, self.help, self.choices, self.limits, **by_type[self.type])
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,36 +2,21 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from gazeprep._util.names import Names, name_list
-from gazeprep.datasets.manifest import Manifest, Option, find_manifest, installed_readers
+from gazeprep.datasets.manifest import Manifest, find_manifest, installed_readers
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import UsageError
+from gazeprep.options import SelectionOptions
 
 
-def make_selection(
-    protocol: str | None = None,
-    split: Names = None,
-    subjects: Names = None,
-    cameras: Names = None,
-    stride: int | None = None,
-    **options: Any,
-) -> Selection:
-    """A selection from options as the command line names them. None leaves the choice to the protocol.
-
-    Args:
-        protocol: One of the manifest's protocols.
-        split: The splits to read, as a list or separated by commas.
-        subjects: The subjects to read, likewise.
-        cameras: The cameras to read, likewise.
-        stride: Read the frames whose number is a multiple of this.
-        **options: The dataset's own options, as its manifest declares them.
-    """
-    given = {name: value for name, value in options.items() if value is not None}
-    return Selection(protocol, name_list(split), name_list(subjects), name_list(cameras), stride, given)
+@SelectionOptions.document
+def make_selection(**given: Any) -> Selection:
+    """A selection from the options below and the dataset's own. None leaves the choice to the protocol."""
+    own = {name: it for name, it in given.items() if name not in SelectionOptions.declared() and it is not None}
+    common = dict(vars(SelectionOptions.of(given, others=given)))
+    return Selection(splits=common.pop("split"), options=own, **common)
 
 
 def open_release(dataset: str, raw: str | os.PathLike[str] | None, selection: Selection) -> Release:
@@ -62,10 +47,8 @@ def _complete(dataset: str, manifest: Manifest, selection: Selection) -> Selecti
         raise UsageError(f"{dataset} has no protocol {protocol!r}; choose from {', '.join(manifest.protocols)}")
     if foreign := selection.options.keys() - manifest.options.keys():
         raise UsageError(f"--{min(foreign)} does not apply to {dataset}")
-    stride = manifest.protocols[protocol].stride if selection.stride is None else selection.stride
-    if isinstance(stride, bool) or not isinstance(stride, Integral) or not 1 <= stride < 2**31:
-        raise UsageError(f"--stride must be a whole number from 1, not {stride!r}")
-
+    own = {name: it.default for name, it in manifest.options.items()}
+    own |= {name: manifest.options[name].declaration().checked(name, it) for name, it in selection.options.items()}
     cameras = selection.cameras
     if cameras is None:
         cameras = manifest.protocols[protocol].cameras or manifest.cameras or None
@@ -75,21 +58,9 @@ def _complete(dataset: str, manifest: Manifest, selection: Selection) -> Selecti
         _known_names(dataset, "split", selection.splits, manifest.splits, aliases=manifest.split_aliases),
         _known_names(dataset, "subject", selection.subjects, everyone, in_words=manifest.subjects_in_words),
         _known_names(dataset, "camera", cameras, manifest.cameras),
-        int(stride),
-        {name: _option_value(dataset, name, it, selection.options.get(name)) for name, it in manifest.options.items()},
+        selection.stride or manifest.protocols[protocol].stride,
+        own,
     )
-
-
-def _option_value(dataset: str, name: str, option: Option, value: Any) -> Any:
-    """The checked value of one of a dataset's own options, or its default."""
-    if value is None:
-        return option.default
-    if option.limits and not option.limits[0] <= value <= option.limits[1]:
-        least, greatest = option.limits
-        raise UsageError(f"--{name} is {value:g}; it must lie between {least:g} and {greatest:g} {option.unit}".strip())
-    if option.choices:
-        (value,) = _known_names(dataset, name, (str(value),), option.choices) or ()
-    return os.fspath(value) if option.type == "path" else value
 
 
 def _known_names(

@@ -8,12 +8,13 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import unit
+from gazeprep.problems import Problem
 
 KEY_FIELDS = ("subject", "recording", "camera_id", "frame")
 
 # Name: (shape of a row, type, the value of a row that does not give it). Millimetres, radians, OpenCV's camera frame.
 # Pixels are those of the upright *raw* picture; the build takes them to the ideal frame.
-# Right and left are the subject's. The names, order and types enter every store's row digests.
+# Right and left are the subject's. `pipeline.digests` says which columns enter a row's digests.
 COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "subject": ((), object, ""),  # the person; this and the next three are the key, and hold no "/"
     "recording": ((), object, ""),  # a session, clip or file of that person
@@ -22,6 +23,7 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "split": ((), object, "all"),  # such as train, val or test
     "time": ((), float, np.nan),  # seconds since the recording's first frame
     "media": ((), object, ""),  # the file, relative to the release's root
+    "media_kind": ((), object, ""),  # one of MEDIA_KINDS; by default a picture, or with a position a video
     "position": ((), np.int64, -1),  # the frame of a video or the row of an HDF5 file; -1 for a picture
     "frame_count": ((), np.int64, -1),  # how many frames the video must have; -1 if any number will do
     "size": ((2,), np.int64, 0),  # the upright width and height that K was made for; 0 if unknown
@@ -41,20 +43,6 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "camera_to_norm": ((3, 3), float, np.nan),  # the rotation of media that are normalized patches already
 }
 EXTRA = "extra/"  # prefix of further one-dimensional columns, float or text, that are carried into the store
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Bad input and what it cost."""
-
-    file: str  # relative to the release's root
-    line: int | None  # from 1
-    reason: str  # a short name that the summary counts by, such as "malformed_row"
-    detail: str  # for people; never an absolute path, since it is kept in the store
-    samples: int = 1
-
-    def __str__(self) -> str:
-        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.detail}"
 
 
 @dataclass(frozen=True)
@@ -102,6 +90,8 @@ class Table:
             if not name.startswith(EXTRA):
                 raise TypeError(f"unknown column {name!r}")
             columns[name] = np.asarray(values)
+        usual_kind = np.array(["video", "picture"], object)[(columns["position"] < 0).astype(int)]
+        columns["media_kind"] = np.where(columns["media_kind"] == "", usual_kind, columns["media_kind"])
         columns["gaze"] = unit(
             np.where(np.isnan(columns["gaze"]), columns["target"] - columns["origin"], columns["gaze"])
         )

@@ -7,14 +7,15 @@ import os
 import re
 import sys
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gazeprep._util.durable import publish
 from gazeprep._util.outputs import output_folder
 from gazeprep.errors import GazeprepError
+from gazeprep.options import DEFAULT_PACK
+from gazeprep.recipe import Recipe
 
-DEFAULT_PACK = "buffalo_l"
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +56,14 @@ def _download(name: str, folder: Path, scratch: Path) -> Path:
             f"could not download the InsightFace pack {name} ({type(error).__name__}). Run `gazeprep fetch {name}` "
             f"where there is a network and copy it to {folder}, or give --detector-model a pack's folder."
         ) from error
+
+
+def with_pack(recipe: Recipe, pack: str | os.PathLike[str]) -> tuple[Recipe, Pack | None]:
+    """The recipe with the name and checksum of the weights that it uses, and those weights; None if it uses none."""
+    if not recipe.detects:
+        return recipe, None
+    loaded = load_pack(pack, recipe.fits_pose and recipe.landmarks == 106)
+    return replace(recipe, detector_model=loaded.name, detector_checksum=loaded.checksum), loaded
 
 
 def load_pack(pack: str | os.PathLike[str], with_landmarks: bool) -> Pack:

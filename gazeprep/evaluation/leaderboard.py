@@ -8,7 +8,7 @@ from gazeprep._util.arrays import finite_rows
 from gazeprep._util.outputs import Output
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.errors import GazeprepError
-from gazeprep.evaluation.scoring import Answers, frames_without_row
+from gazeprep.evaluation.scoring import Answers
 from gazeprep.geometry import gaze_to_pitchyaw, norm_rotation, rotate
 from gazeprep.status import Status
 from gazeprep.store.reader import Store
@@ -35,7 +35,7 @@ def require_whole_test_set(store: Store, force: bool) -> None:
     lacks = {
         "subjects": sorted(subjects - {run.subject for run in runs}),
         "cameras": sorted(set(manifest.cameras) - set(recipe.cameras or ())),
-        "rows": [f"{reason} {count}" for reason, count in frames_without_row(store, subjects).items()],
+        "rows": [f"{reason} {count}" for reason, count in store.log.frames_without_row(subjects).items()],
         "pictures of": sorted(
             {run.subject for run in runs if not force and (status[run.start : run.stop] == Status.MISSING_FILE).any()}
         ),

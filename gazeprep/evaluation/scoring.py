@@ -12,11 +12,11 @@ import numpy as np
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.manifest import find_manifest
-from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
 from gazeprep.geometry import angle_between, geodesic_distance, rotate, rotvec_to_matrix, transpose
 from gazeprep.status import Status
 from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import Checkpoint
+from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 from gazeprep.training.inference import infer
 from gazeprep.training.preprocessing import Preprocessing
 from gazeprep.training.selection import Chosen, names_in
@@ -118,7 +118,7 @@ class Answers:
             rows=len(self.rows),
             scored=int(scored.sum()),
             left_out=dict(+left_out),
-            without_row=frames_without_row(self.store, set(names)),
+            without_row=self.store.log.frames_without_row(set(names)),
             trained_on=trained_on,
             gaze_degrees=mean(self.gaze_error),
             head_degrees=mean(self.head_error),
@@ -187,14 +187,3 @@ def pitch_offset(dataset: str) -> float | None:
     """Degrees by which a dataset's face model is pitched against MPIIFaceGaze's, where that is known."""
     manifest = find_manifest(dataset)
     return manifest.head_pitch_offset_degrees if manifest else None
-
-
-def frames_without_row(store: Store, subjects: set[str]) -> dict[str, int]:
-    log, counts = store.log, Counter[str]()
-    subjects = subjects | {""}  # a lab's own table keeps one account for all its subjects
-    for subject in sorted(subjects):
-        counts.update(log["skipped"].get(subject, {}))
-    for problem in log["problems"]:
-        if problem["subject"] in subjects and problem["reason"] not in store.attrs.statuses:
-            counts[problem["reason"]] += problem["samples"]
-    return dict(+counts)

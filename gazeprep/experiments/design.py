@@ -11,9 +11,7 @@ from typing import Any
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, UsageError
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the manifests inside the package; a checkout has them beside it.
-MANIFESTS = _PACKAGE / "manifests" if (_PACKAGE / "manifests").is_dir() else _PACKAGE.parent / "manifests"
+MANIFESTS = Path(__file__).with_name("manifests")
 OFF_AXIS = "off-axis"  # our synthetic heads, in the place of a dataset
 METRICS = {"gaze": "gaze_degrees", "head": "head_degrees", "pnp": "pnp_degrees"}
 _NUMBER = (int, float)
@@ -182,7 +180,7 @@ def stores_of(jobs: Iterable[Job]) -> list[StoreSpec]:
 
 
 def _find(manifest: PathLike) -> Path:
-    shipped = {path.stem: path for path in sorted((MANIFESTS / "experiments").glob("*.toml"))}
+    shipped = {path.stem: path for path in sorted(MANIFESTS.glob("*.toml"))}
     path = Path(manifest).expanduser()
     if not path.is_file() and str(manifest) not in shipped:
         raise UsageError(f"{manifest} is neither a file nor one of the shipped manifests: {', '.join(shipped)}")

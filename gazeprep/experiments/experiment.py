@@ -13,7 +13,7 @@ from gazeprep.experiments import tables
 from gazeprep.experiments.design import Design, stores_of
 from gazeprep.experiments.runs import Runs
 from gazeprep.experiments.stores import Stores
-from gazeprep.pipeline.cluster import check_worker_options
+from gazeprep.options import WorkerOptions
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def experiment(
         raise UsageError("a miniature makes its own synthetic releases, so --raw does not apply")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise UsageError("an experiment does not run under torchrun: give each GPU its own jobs with --only")
-    check_worker_options(workers, scheduler)
+    WorkerOptions(workers=workers, scheduler=scheduler)  # checks them
     # By the pack's name, so that a store keeps its name on a machine that has the pack elsewhere.
     detector = {"detector_model": detector_model and Path(detector_model).name, "landmarks": landmarks}
     design = Design(manifest, {name: value for name, value in detector.items() if value}, miniature)

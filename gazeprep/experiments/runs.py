@@ -10,7 +10,7 @@ import xxhash
 
 from gazeprep._util.outputs import output_folder, starts_with
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.evaluation.scoring import Answers, frames_without_row, mean, pnp_head_errors
+from gazeprep.evaluation.scoring import Answers, mean, pnp_head_errors
 from gazeprep.experiments.design import Job, Test, short_digest
 from gazeprep.experiments.stores import Stores
 from gazeprep.training.checkpoint import MODEL_FILE, RESUME_FILE, open_run
@@ -130,7 +130,7 @@ def _is_of_a_score(file: Path) -> bool:
 def _digest_test_rows(chosen: Chosen) -> str:
     """Of the rows' content and of what a score says is missing, however the store is laid out."""
     store, rows = chosen.store, chosen.rows
-    without_row = frames_without_row(store, {run.subject for run in chosen.runs})
+    without_row = store.log.frames_without_row({run.subject for run in chosen.runs})
     digest = xxhash.xxh3_64(json.dumps([chosen.notes, without_row], sort_keys=True).encode())
     for name in _SCORED_COLUMNS:
         if name in store:

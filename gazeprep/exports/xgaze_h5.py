@@ -12,9 +12,9 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output
+from gazeprep._util.threads import in_threads
 from gazeprep.exports.samples import Faces, Part
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw
-from gazeprep.sharing.output import in_threads
 
 _BATCH = 8
 _SPLIT_FILE = "train_test_split.json"

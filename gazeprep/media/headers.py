@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import av
 from PIL import Image
 
-from gazeprep._util.file_errors import FILE_ERRNOS
+from gazeprep._util.file_errors import BadFile, opening
 from gazeprep.status import Status
 
 MAX_PIXELS = 120_000_000
@@ -81,17 +81,16 @@ def open_media(path: Path) -> Iterator[BinaryIO]:
 
 def _open(path: Path) -> BinaryIO:
     try:
-        try:
-            return path.open("rb")
-        except FileNotFoundError:
-            other_cases = (entry for entry in path.parent.iterdir() if entry.name.lower() == path.name.lower())
-            return min(other_cases, default=path).open("rb")
-    except (FileNotFoundError, NotADirectoryError):
-        raise MediaError(Status.MISSING_FILE, "is missing") from None
-    except OSError as error:
-        if error.errno not in FILE_ERRNOS:
-            raise
-        raise MediaError(Status.UNREADABLE, f"cannot be opened: {error.strerror}") from None
+        with opening(path):
+            try:
+                return path.open("rb")
+            except FileNotFoundError:
+                other_cases = (entry for entry in path.parent.iterdir() if entry.name.lower() == path.name.lower())
+                return min(other_cases, default=path).open("rb")
+    except BadFile as error:
+        if error.missing:
+            raise MediaError(Status.MISSING_FILE, "is missing") from None
+        raise MediaError(Status.UNREADABLE, f"cannot be opened: {error.detail}") from None
 
 
 def picture_header(file: BinaryIO) -> Header:

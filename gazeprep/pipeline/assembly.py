@@ -1,16 +1,17 @@
 """From the shards' records to a store's label arrays and log."""
 
+import dataclasses
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
 from gazeprep._util.arrays import Array
 from gazeprep.pipeline.records import read_record, record_path
+from gazeprep.problems import Problem
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.store.attributes import Attributes
@@ -33,16 +34,13 @@ class Assembly:
         self.attrs, self._records = attrs, records
         self.rows = np.zeros(attrs.rows, _MADE_ROW)
         self.outcomes: Counter[Status] = Counter()
-        self._faults: Counter[tuple[str, str, str, str]] = Counter()
+        self._faults: Counter[Problem] = Counter()
         self.attrs = replace(attrs, nodes=write_labels(target, attrs, self._batches()))
 
     @property
-    def problems(self) -> list[dict[str, Any]]:
+    def problems(self) -> list[Problem]:
         """The bad media, as the log lists them."""
-        return [
-            {"file": file, "line": None, "reason": reason, "detail": detail, "samples": samples, "subject": subject}
-            for (subject, file, reason, detail), samples in self._faults.items()
-        ]
+        return [dataclasses.replace(fault, samples=samples) for fault, samples in self._faults.items()]
 
     def completed(self) -> Attributes:
         """The attributes of the complete store. The checksums cover every label and image, so they make its id."""
@@ -61,7 +59,7 @@ class Assembly:
             if "fault" in batch and len(self._faults) < MAX_LOGGED:
                 for row in np.flatnonzero(batch["fault"] != ""):
                     subject, file, detail = (str(batch[name][row]) for name in ("subject", "fault_file", "fault"))
-                    self._faults[subject, file, Status(batch["status"][row]).label, detail] += 1
+                    self._faults[Problem(file, None, Status(batch["status"][row]).label, detail, subject=subject)] += 1
             best = np.min([batch[f"{view}/status"] for view in views], axis=0)
             self.outcomes.update(best.tolist())
             yield batch

@@ -14,12 +14,12 @@ import dask
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from gazeprep import __version__
-from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.errors import GazeprepError
+from gazeprep.options import MAX_WORKERS
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 WORKER_BYTES = 2**30
-MAX_WORKERS = 1024
 _LOCAL_SETTINGS = {
     "distributed.worker.multiprocessing-method": "spawn",
     "distributed.worker.profile.enabled": False,
@@ -172,13 +172,6 @@ def _run(call: _Call) -> Any:
     if call.version != __version__:  # a worker that joined after the start
         raise GazeprepError(f"a worker runs gazeprep {__version__}, but the driver {call.version}")
     return call.function(*call.arguments)
-
-
-def check_worker_options(workers: int | None, scheduler: str | None) -> None:
-    if workers is not None and scheduler is not None:
-        raise UsageError("give either workers or scheduler: a scheduler has its own workers")
-    if workers is not None and not 1 <= workers <= MAX_WORKERS:
-        raise UsageError(f"workers is {workers}; it must lie between 1 and {MAX_WORKERS}")
 
 
 @contextmanager

@@ -1,19 +1,21 @@
 """`gazeprep convert`: re-encode a store or cut it down, without the raw data."""
 
 import logging
-import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.names import Names, name_list
+from gazeprep._util.names import name_list
+from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.pipeline.cluster import check_worker_options, connect
+from gazeprep.options import ConvertOptions
+from gazeprep.pipeline.cluster import connect
 from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.losses import require_same_copy
-from gazeprep.pipeline.plan import NONE, Action, Donor, Plan, check_shard_size, rows_without_raw_data
+from gazeprep.pipeline.plan import NONE, Action, Donor, Plan, rows_without_raw_data
 from gazeprep.pipeline.reuse import can_give, open_donor, require_known_arrays, take_from
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe
@@ -23,46 +25,44 @@ from gazeprep.store.existing import existing_store
 from gazeprep.store.inventory import describe, require_rows_kept
 from gazeprep.store.reader import Store, open_store, select_runs
 from gazeprep.store.workspace import Workspace
+from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
 _OVERWRITE = "choose another place. If it is right, add --overwrite."
 
 
-def convert(
-    store: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    codec: str | None = None,
-    view: str | None = None,
-    split: Names = None,
-    subjects: Names = None,
-    shard_size: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    overwrite: bool = False,
-    drop_missing: bool = False,
-    progress: bool = True,
-) -> Path:
-    """Write `out` from `store`, and return its path. With `overwrite`, the two may be the same."""
-    check_worker_options(workers, scheduler)
-    check_shard_size(shard_size)
+@ConvertOptions.document
+def convert(store: PathLike, out: PathLike, *, progress: bool = True, **given: Any) -> Path:
+    """Re-encode a store or cut it down, without the raw data.
+
+    Args:
+        store: A store's folder or zip.
+        out: The folder to write. With `overwrite`, it may be `store` itself.
+        progress: Whether to show a progress bar.
+        **given: The options below.
+
+    Returns:
+        The new store's path.
+    """
+    options = ConvertOptions.of(given)
     workspace = Workspace(Path(out).expanduser().resolve())
     with workspace.locked():
         source = open_store(store)
         require_known_arrays(source)
-        here = existing_store(workspace.store, overwrite)
-        destination = Destination(workspace, here, overwrite, drop_missing, verify=False)
+        here = existing_store(workspace.store, options.overwrite)
+        destination = Destination(workspace, here, options)
         in_place = destination.current if source.path == workspace.store else None
         donor = in_place or open_donor(source)
-        plan, source_rows = _plan(donor, _recipe(source, codec, view), name_list(split), name_list(subjects))
-        plan.chosen_shard_size = shard_size
-        if here and not overwrite and here.recipe.differences(plan.recipe):
+        plan, source_rows = _plan(
+            donor, _recipe(source, options.codec, options.view), name_list(options.split), name_list(options.subjects)
+        )
+        if here and not options.overwrite and here.recipe.differences(plan.recipe):
             raise GazeprepError(f"{here.path} is another store. Choose another place, or add --overwrite.")
         if current := destination.current:
-            if not overwrite:
+            if not options.overwrite:
                 before = destination.stamps.origin_of(current.store)
                 require_same_copy(plan, current, before, source.path, False, _OVERWRITE)
-            if not drop_missing:
+            if not options.drop_missing:
                 require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.dataset)
 
         for earlier in destination.donors():
@@ -71,7 +71,7 @@ def convert(
         rest = plan.rows["donor"] == NONE
         plan.rows["donor"][rest], plan.rows["donor_row"][rest] = plan.donor_number(donor), source_rows[rest]
         plan.rows["action"] = Action.TAKE
-        with connect(workers, scheduler) as cluster:
+        with connect(options.workers, options.scheduler) as cluster:
             cluster.require([source.path, workspace.folder])
             Update(destination, cluster, plan, source.path, progress).run()
     log.info("%s", info(workspace.store).summary())
@@ -83,9 +83,9 @@ def _recipe(source: Store, codec: str | None, view: str | None) -> Recipe:
     if codec and codec != recipe.codec:
         recipe = replace(recipe, codec=codec, was_jpeg=recipe.was_jpeg or recipe.codec == "jpeg")
     if view:
-        if view not in {"crop", "norm"} & set(source.views):
+        if view not in source.views:
             raise UsageError(f"{source.path} cannot be cut down to {view!r}: its face views are {recipe.mode}")
-        recipe = replace(recipe, mode=view, eyes=None, margin=recipe.margin if view == "crop" else 0.0)
+        recipe = replace(recipe, mode=view, eyes=None, margin=recipe.margin if get_view(view).has_context else 0.0)
     return recipe.canonical()
 
 
@@ -108,6 +108,6 @@ def _plan(
     revisions = {part: store.attrs.revisions.get(part, 1) for part in revisions_for(recipe, 1)}
     plan = Plan(recipe, revisions, store.attrs.dataset, rows_without_raw_data(rows), store.attrs.extra)
     # Without a cut, the account of subjects that have no rows is kept too.
-    everyone = {*store.log["skipped"], *(problem["subject"] for problem in store.log["problems"])}
+    everyone = {*store.log.skipped, *(problem.subject for problem in store.log.problems)}
     plan.carry_log(store, {run.subject for run in runs} if splits or subjects else everyone)
     return plan, indices

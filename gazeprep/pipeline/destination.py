@@ -3,10 +3,12 @@
 import uuid
 from pathlib import Path
 
+from gazeprep.options import WritingOptions
 from gazeprep.pipeline.assembly import Assembly
 from gazeprep.pipeline.plan import Donor, Plan
 from gazeprep.pipeline.reuse import open_donor
 from gazeprep.pipeline.stamps import Stamps
+from gazeprep.problems import Log
 from gazeprep.store.attributes import Attributes
 from gazeprep.store.reader import Store
 from gazeprep.store.workspace import Workspace
@@ -21,8 +23,7 @@ class Destination:
     Args:
         workspace: Locked.
         here: The store at its path, finished or not.
-        afresh: Whether rows are made again though a complete store has them.
-        drops_missing: Whether rows that cannot be made again may be given up.
+        options: How it is to be written.
         verify: Whether to check every file of the complete store.
 
     Attributes:
@@ -31,9 +32,9 @@ class Destination:
         stamps: The hints.
     """
 
-    def __init__(self, workspace: Workspace, here: Store | None, afresh: bool, drops_missing: bool, verify: bool):
+    def __init__(self, workspace: Workspace, here: Store | None, options: WritingOptions, verify: bool = False):
         self.workspace, self.path = workspace, workspace.store
-        self.afresh, self.drops_missing = afresh, drops_missing
+        self.options = options
         self.is_writable = workspace.scratch.is_dir()
         self.stamps = Stamps.load(self.path)
         self.current = open_donor(here, verify) if here and here.attrs.complete else None
@@ -51,13 +52,13 @@ class Destination:
 
     def donors(self) -> list[Donor]:
         """The stores here whose rows may be used. A build afresh uses only what such builds have made."""
-        if self.afresh:
+        if self.options.overwrite:
             return [donor for donor in self.interrupted if donor.store.attrs.id.startswith(_AFRESH)]
         return [self.current, *self.interrupted] if self.current else self.interrupted
 
     def new_build_name(self) -> str:
         """The id that a store has until it is complete."""
-        return (_AFRESH if self.afresh else "") + uuid.uuid4().hex[:16]
+        return (_AFRESH if self.options.overwrite else "") + uuid.uuid4().hex[:16]
 
     def target(self) -> Path:
         """Where to write: in place, unless something is there that must stay whole meanwhile."""
@@ -76,7 +77,7 @@ class Destination:
         self.save_stamps(self.current.store.attrs if self.current else None, origin)
         others = [donor.store for donor in self.interrupted]
         resumable = any(store.attrs.id.startswith(_AFRESH) or store.recipe != plan.recipe for store in others)
-        if self.drops_missing or not resumable:
+        if self.options.drop_missing or not resumable:
             self.workspace.clear()
 
     def _with_labels(self, store: Store) -> Store:
@@ -88,6 +89,6 @@ class Destination:
         self._rows = max(self._rows, len(store))
         self.stamps.add(assembly.rows)
         self.save_stamps()
-        finish_store(store.path, assembly.attrs, {"skipped": {}, "problems": []}, self.workspace.scratch)
+        finish_store(store.path, assembly.attrs, Log(), self.workspace.scratch)
         self.workspace.discard(records)
         return Store(store.path)

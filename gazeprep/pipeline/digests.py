@@ -30,7 +30,7 @@ def row_digests(table: Table) -> tuple[Array, Array]:
     extra = [name for name in table.columns if name.startswith(EXTRA)]
     extra_texts = [name for name in extra if table[name].dtype.kind in "OU"]
     extra_numbers = [name for name in extra if name not in extra_texts]
-    later = [name for name in table.columns if name not in (*_TEXTS, *_NUMBERS, *extra, "media")]
+    later = [name for name in table.columns if name not in (*_TEXTS, *_NUMBERS, *extra, "media", "media_kind")]
 
     numbers = _single_precision(table, [*_NUMBERS, *extra_numbers])
     texts = _as_text(table, [*_TEXTS, *extra_texts, "frame", *extra])

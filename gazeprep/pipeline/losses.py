@@ -2,14 +2,14 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gazeprep._util.arrays import Array, lookup
 from gazeprep.datasets.release import Release
-from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.errors import GazeprepError
+from gazeprep.options import BuildOptions
 from gazeprep.pipeline.plan import NONE, Donor, Plan
 from gazeprep.pipeline.reuse import can_give, same_media
 from gazeprep.pipeline.survey import Survey
@@ -17,18 +17,6 @@ from gazeprep.status import Status
 from gazeprep.store.inventory import describe, has_content
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What the user wants done with rows that the raw data can no longer give."""
-
-    keep: bool
-    drop: bool
-
-    def __post_init__(self) -> None:
-        if self.keep and self.drop:
-            raise UsageError("give either --keep-missing or --drop-missing")
 
 
 def require_same_copy(plan: Plan, here: Donor, before: Path | None, now: Path, own_data: bool, advice: str) -> None:
@@ -85,7 +73,9 @@ def _is_most_of_a_subject(rows: Array, marked: Array, among: Array) -> bool:
     return any(2 * count > totals[subject] for subject, count in counts.items())
 
 
-def settle_missing(plan: Plan, old: Donor, raw: Survey, release: Release, choice: Choice, keeps_absent: bool) -> None:
+def settle_missing(
+    plan: Plan, old: Donor, raw: Survey, release: Release, options: BuildOptions, keeps_absent: bool
+) -> None:
     """Keep, drop or refuse the rows of a store that the raw data can no longer give.
 
     Args:
@@ -93,11 +83,11 @@ def settle_missing(plan: Plan, old: Donor, raw: Survey, release: Release, choice
         old: A store that the plan replaces.
         raw: What the raw data hold of that store's selection.
         release: The raw data.
-        choice: The user's.
+        options: They hold the user's choice.
         keeps_absent: Whether rows whose files were merely deleted stay unasked. Labs build published releases a few
             subjects at a time, and delete those to make room.
     """
-    if choice.drop:
+    if options.drop_missing:
         return
     _require_no_hidden_rows(old, raw.plan.rows)
     missing, absent = _missing_rows(plan, old, raw, release)
@@ -106,7 +96,7 @@ def settle_missing(plan: Plan, old: Donor, raw: Survey, release: Release, choice
     precious = missing & has_content(old.rows)
     selected = old.store.recipe.is_selected_by(plan.recipe)
     cannot_stay = precious & ~(old.rows["intact"] & can_give(old.store, plan) & selected)
-    undecided = precious & ~(absent & keeps_absent) & (not choice.keep)
+    undecided = precious & ~(absent & keeps_absent) & (not options.keep_missing)
     if cannot_stay.any() or undecided.any():
         raise GazeprepError(_refusal(old, precious, release, can_stay=not cannot_stay.any()))
     kept = np.flatnonzero(precious | (missing & absent & old.rows["intact"] & precious.any()))

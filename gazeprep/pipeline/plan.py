@@ -1,6 +1,5 @@
 """Which rows a store gets, in which order, and where each comes from."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, lookup
 from gazeprep.datasets.release import Source
-from gazeprep.errors import StoreError, UsageError
+from gazeprep.errors import StoreError
+from gazeprep.problems import Log
 from gazeprep.recipe import Recipe
 from gazeprep.store.inventory import IDENTITY
 from gazeprep.store.reader import Store
 
-MAX_SHARD_SIZE = 65_536
 _SMALLEST_SHARD, _LARGEST_SHARD = 4, 256
 _FEWEST_SHARDS = 64  # so that a small plan still fills many cores
 NONE = -1
@@ -62,8 +61,7 @@ class Plan:
     extra: dict[str, str]  # the data types of a lab's own columns
     sources: list[Source] = field(default_factory=list)
     donors: list[Donor] = field(default_factory=list)
-    skipped: dict[str, dict[str, int]] = field(default_factory=dict)  # per subject and reason
-    problems: list[dict[str, Any]] = field(default_factory=list)
+    log: Log = field(default_factory=Log)  # of the annotations
     video_frames: int = 0  # how many lie between the first and the last row of each video
     chosen_shard_size: int | None = None
 
@@ -90,19 +88,17 @@ class Plan:
         order = np.lexsort((merged["frame"], np.array([rank[stream] for stream in merged["stream"].tolist()])))
         self.rows = merged[order]
 
-    def carry_log(self, store: Store, subjects: Iterable[str]) -> None:
+    def carry_log(self, store: Store, subjects: set[str]) -> None:
         """Take over a store's account of what these subjects lost."""
-        subjects = set(subjects)
         try:
-            log = store.log
+            theirs = store.log
         except StoreError:  # no row depends on it, and nothing could restore it
             return
-        self.skipped = {subject: counts for subject, counts in self.skipped.items() if subject not in subjects}
-        self.skipped |= {subject: counts for subject, counts in log["skipped"].items() if subject in subjects}
-        known = {(problem["file"], problem["line"]) for problem in self.problems}
-        for problem in log["problems"]:
-            if problem["subject"] in subjects and (problem["file"], problem["line"]) not in known:
-                self.problems.append(problem)
+        skipped = {subject: counts for subject, counts in self.log.skipped.items() if subject not in subjects}
+        skipped |= {subject: counts for subject, counts in theirs.skipped.items() if subject in subjects}
+        known = {(problem.file, problem.line) for problem in self.log.problems}
+        carried = [it for it in theirs.problems if it.subject in subjects and (it.file, it.line) not in known]
+        self.log = Log(dict(sorted(skipped.items())), self.log.problems + carried)
 
 
 def new_rows(count: int) -> Array:
@@ -118,9 +114,3 @@ def rows_without_raw_data(stored: Array) -> Array:
     for name, _ in IDENTITY:
         rows[name] = stored[name]
     return rows
-
-
-def check_shard_size(shard_size: int | None) -> None:
-    """Raise UsageError for a shard size that cannot work."""
-    if shard_size is not None and not 1 <= shard_size <= MAX_SHARD_SIZE:
-        raise UsageError(f"shard size is {shard_size}; it must lie between 1 and {MAX_SHARD_SIZE}")

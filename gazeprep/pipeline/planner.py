@@ -5,15 +5,16 @@ import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release
 from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
-from gazeprep.pipeline.losses import Choice, require_same_copy, settle_missing
+from gazeprep.pipeline.losses import require_same_copy, settle_missing
 from gazeprep.pipeline.plan import NONE, Donor, Plan, new_rows
 from gazeprep.pipeline.reuse import can_give, candidates, open_donor, require_known_arrays, take_from
 from gazeprep.pipeline.stamps import Stamps
@@ -34,9 +35,7 @@ class Planner:
     workers: Workers
     release: Release
     destination: Destination
-    choice: Choice
-    accept_changes: bool  # whether the raw data may be another copy that disagrees with the store
-    recheck: bool  # whether to distrust the stamps
+    options: BuildOptions
     progress: bool
 
     def plan(self, recipe: Recipe, relatives: list[Store]) -> Plan:
@@ -45,13 +44,13 @@ class Planner:
         replaced = [current, *destination.interrupted] if current else destination.interrupted
         raw = survey(self.workers, self.release, recipe, bool(replaced or relatives), self.progress)
         _require_agreement(self.release, raw)
-        if not self.recheck:
+        if not self.options.recheck:
             destination.stamps.fill_in(raw.plan.rows)
-        if current and not destination.afresh:
+        if current and not self.options.overwrite:
             _require_no_later_revision(current.store, raw.plan)
             require_known_arrays(current.store)
             self._read_media(raw.plan, candidates(raw.plan, current))
-            if not self.accept_changes:
+            if not self.options.accept_changes:
                 before, own_data = destination.stamps.origin_of(current.store), self.release.own_data
                 require_same_copy(raw.plan, current, before, self.release.origin, bool(own_data), _ACCEPT)
         for old in replaced:
@@ -60,15 +59,15 @@ class Planner:
         plan = copy.copy(raw.plan)
         for old in replaced:
             if old is current or old.store.recipe.dataset == recipe.dataset:
-                keeps_absent = old is current and not destination.afresh and not self.release.own_data
-                settle_missing(plan, old, self._raw_of(old.store, raw), self.release, self.choice, keeps_absent)
+                keeps_absent = old is current and not self.options.overwrite and not self.release.own_data
+                settle_missing(plan, old, self._raw_of(old.store, raw), self.release, self.options, keeps_absent)
         _require_rows(self.release, plan)
 
         for donor in destination.donors():
             self._take(plan, donor)
         for store in relatives:
             if (plan.rows["donor"] == NONE).any():
-                if not self.recheck:
+                if not self.options.recheck:
                     Stamps.load(store.path).fill_in(plan.rows)
                 self._take(plan, open_donor(store))
         return plan
@@ -91,7 +90,7 @@ class Planner:
             return
         tasks = divide(plan, unknown, 1, self.workers.count)
         shared = (self.release, self.destination.workspace.scratch.name)
-        with tqdm(desc="comparing", total=len(unknown), leave=False, delay=2, disable=not self.progress) as bar:
+        with progress_bar("comparing", len(unknown), "samples", self.progress) as bar:
             for index, content in self.workers.map(read_content, shared, tasks):
                 first = np.searchsorted(unknown, tasks[index].start)
                 for name in CONTENT.names or ():
@@ -106,11 +105,12 @@ class Planner:
         old, new = store.recipe, raw.plan.recipe
         if old.dataset != new.dataset:
             return Survey(replace(raw.plan, rows=new_rows(0)), set(), [])
-        if self.choice.drop or old.is_selected_by(new):
+        if self.options.drop_missing or old.is_selected_by(new):
             return raw
         wider = copy.copy(self.release)
-        names = ("protocol", "splits", "subjects", "cameras", "stride", "annotations")
-        wider.selection = replace(wider.selection, **{name: getattr(old, name) for name in names})
+        names = ("protocol", "splits", "subjects", "cameras", "stride")
+        own = wider.selection.options | old.own_options
+        wider.selection = replace(wider.selection, options=own, **{name: getattr(old, name) for name in names})
         found = survey(self.workers, wider, old, True, self.progress)
         self.destination.stamps.fill_in(found.plan.rows)
         return found
@@ -134,6 +134,6 @@ def _require_no_later_revision(store: Store, plan: Plan) -> None:
 
 def _require_rows(release: Release, plan: Plan) -> None:
     if not len(plan.rows):
-        reasons = sorted({reason for counts in plan.skipped.values() for reason in counts})
-        reasons += ["{file}: {detail}".format(**problem) for problem in plan.problems[:3]]
+        reasons = sorted({reason for counts in plan.log.skipped.values() for reason in counts})
+        reasons += map(str, plan.log.problems[:3])
         raise GazeprepError(f"{release.root} has no usable sample ({'; '.join(reasons) or 'no annotation rows'})")

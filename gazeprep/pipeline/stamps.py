@@ -10,6 +10,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, lookup
 from gazeprep._util.durable import publish, write_file
+from gazeprep._util.outputs import starts_with
 from gazeprep.store.reader import Store
 from gazeprep.store.workspace import Workspace
 
@@ -59,7 +60,8 @@ class Stamps:
         names = {"store_id": self.store_id, "origin": os.fspath(self.origin)}
         np.savez(data, stamps=self.stamps[:most], digests=self.digests[:most], **names)  # type: ignore[arg-type]
         file = _file(workspace.store)
-        if not file.exists() or file.read_bytes() != data.getvalue():
+        is_ours = starts_with(file, b"stamps.npy", within=30)  # else it is somebody's file, and there are no hints
+        if not file.exists() or (is_ours and file.read_bytes() != data.getvalue()):
             write_file(workspace.scratch / "stamps", data.getvalue())
             publish(workspace.scratch / "stamps", file)
 

@@ -3,12 +3,12 @@
 import copy
 import math
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT, FrameReader
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
@@ -51,7 +51,7 @@ def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool
     size = min(math.ceil(len(sources) / (8 * workers.count)), _SOURCES_PER_TASK) or 1
     batches = [sources[start : start + size] for start in range(0, len(sources), size)]
     results = {}
-    with tqdm(desc="planning", total=len(sources), unit="file", leave=False, delay=2, disable=not progress) as bar:
+    with progress_bar("planning", len(sources), "files", progress) as bar:
         for index, surveyed in workers.map(survey_sources, (release, with_stamps), batches):
             results[index] = surveyed
             bar.update(len(surveyed))
@@ -72,12 +72,12 @@ def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Surv
         skipped[subject] += one.skipped
         plan.sources.append(one.source)
         plan.extra |= one.extra
-        plan.problems += [asdict(problem) | {"subject": subject} for problem in one.problems]
+        plan.log.problems += [replace(problem, subject=subject) for problem in one.problems]
         plan.video_frames += one.video_frames
         result.failed_checks += one.failed_checks
         if one.source.has_pictures and (len(one.rows) or not one.problems):
             result.readable.add(one.source.prefix)
-    plan.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}
+    plan.log.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}
     return result
 
 

@@ -4,16 +4,14 @@ import errno
 import logging
 import math
 import shutil
-import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from gazeprep import __version__
 from gazeprep._util.arrays import lookup
+from gazeprep._util.progress import in_bytes, progress_bar
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
@@ -25,14 +23,14 @@ from gazeprep.pipeline.plan import NONE, Action, Plan
 from gazeprep.pipeline.reuse import is_whole_shard
 from gazeprep.pipeline.tasks import divide
 from gazeprep.pipeline.worker import Job, detector_device, write_shards
-from gazeprep.status import BAD_MEDIA, Status
+from gazeprep.problems import Log
+from gazeprep.status import Status
 from gazeprep.store.attributes import Attributes
 from gazeprep.store.schema import CONVENTIONS, FORMAT_VERSION, label_columns
 from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store
 
 log = logging.getLogger(__name__)
 _LIBRARIES = ("numpy", "opencv-python", "simplejpeg", "av", "numcodecs", "dask", "insightface", "onnxruntime")
-_MEDIA_REASONS = {status.label for status in BAD_MEDIA}
 _BYTES_PER_VALUE = {"lz4": 0.98, "zstd": 0.85, "jpeg": 0.2}  # a little above what photographs take
 _LABEL_BYTES = 5000  # a row's record and its share of the label arrays
 
@@ -60,6 +58,7 @@ class Update:
         release: Release | None = None,
         pack: Pack | None = None,
     ):
+        plan.chosen_shard_size = destination.options.shard_size
         self._destination, self._workers, self._plan = destination, workers, plan
         self._origin, self._progress, self._release, self._pack = origin, progress, release, pack
 
@@ -96,7 +95,7 @@ class Update:
 
     def _is_up_to_date(self) -> bool:
         plan, current = self._plan, self._destination.current
-        if current is None or current.is_damaged or self._destination.afresh:
+        if current is None or current.is_damaged or self._destination.options.overwrite:
             return False
         store, rows = current.store, plan.rows
         if store.recipe.differences(plan.recipe) or plan.chosen_shard_size not in (None, store.shard_size):
@@ -113,8 +112,8 @@ class Update:
             and all(np.array_equal(rows[name], current.rows[name]) for name in ("label_digest", "media_digest"))
             and store.columns == label_columns(plan.recipe, plan.extra)
             and (same_libraries or not (rows["action"] == Action.DECODE).any())
-            and store.log["skipped"] == plan.skipped
-            and _annotation_problems(store.log["problems"]) == _annotation_problems(plan.problems)
+            and store.log.skipped == plan.log.skipped
+            and _annotation_problems(store.log) == _annotation_problems(plan.log)
         )
 
     def _write(self) -> None:
@@ -137,14 +136,13 @@ class Update:
             workspace.discard(target)
             workspace.discard(records)
             raise GazeprepError(_nothing_usable(assembly, plan))
-        if destination.current and not destination.drops_missing:
+        if destination.current and not destination.options.drop_missing:
             require_no_spoilt_rows(plan, assembly.rows["status"], destination.current)
         attrs = assembly.completed()
         destination.stamps.add(plan.rows)
         destination.stamps.add(assembly.rows)
         destination.save_stamps()
-        account = {"skipped": dict(sorted(plan.skipped.items())), "problems": plan.problems + assembly.problems}
-        finish_store(target, attrs, account, workspace.scratch)
+        finish_store(target, attrs, Log(plan.log.skipped, plan.log.problems + assembly.problems), workspace.scratch)
         if target != destination.path:
             workspace.swap(target)
         destination.save_stamps(attrs, self._origin)
@@ -164,8 +162,8 @@ class Update:
         free = shutil.disk_usage(folder).free
         if needed > free:
             raise GazeprepError(
-                f"{self._destination.path} needs about {tqdm.format_sizeof(needed, 'B')} more, but its disk has "
-                f"{tqdm.format_sizeof(free, 'B')} free. Make room, or choose --codec jpeg, one --mode or fewer "
+                f"{self._destination.path} needs about {in_bytes(needed)} more, but its disk has "
+                f"{in_bytes(free)} free. Make room, or choose --codec jpeg, one --mode or fewer "
                 "--subjects."
             )
 
@@ -175,12 +173,11 @@ class Update:
         fresh = np.count_nonzero(plan.rows["action"] == Action.DECODE)
         log.info("%d rows: %d to decode, %d to take over.", rows, fresh, rows - fresh)
         if self._pack and fresh:
-            for device in sorted(set(self._workers.on_each(detector_device, self._pack))):
+            for device in sorted(set(self._workers.on_each(detector_device, job))):
                 level = logging.WARNING if "did not start" in device else logging.INFO
                 log.log(level, "The detector (%s) runs on %s.", self._pack.name, device)
         seconds = waiting = 0.0
-        pace = {"smoothing": 0.05, "mininterval": 0.2 if sys.stderr.isatty() else 30}  # a job's log stays short
-        with tqdm(desc="building", total=rows, unit=" samples", disable=not self._progress, **pace) as bar:
+        with progress_bar("building", rows, "samples", self._progress, lasting=True) as bar:
             for index, effort in self._workers.map(write_shards, job, tasks):
                 seconds, waiting = seconds + effort.seconds, waiting + effort.waiting
                 bar.update(len(tasks[index].rows))
@@ -209,16 +206,16 @@ class Update:
         )
 
 
-def _annotation_problems(problems: list[dict[str, Any]]) -> set[tuple[Any, ...]]:
-    return {(p["file"], p["line"], p["reason"]) for p in problems if p["reason"] not in _MEDIA_REASONS}
+def _annotation_problems(account: Log) -> set[tuple[str, int | None, str]]:
+    return {(problem.file, problem.line, problem.reason) for problem in account.problems if not problem.is_of_media}
 
 
 def _nothing_usable(assembly: Assembly, plan: Plan) -> str:
     counts = ", ".join(f"{count} {Status(status).label}" for status, count in assembly.outcomes.most_common())
     message = f"no usable sample, so no store was written ({counts})"
     if assembly.problems:
-        return "{}; for one, {file} {detail}".format(message, **assembly.problems[0])
-    if assembly.outcomes[Status.NO_GEOMETRY] and plan.recipe.detector == "gt":
+        return f"{message}; for one, {assembly.problems[0].file} {assembly.problems[0].detail}"
+    if assembly.outcomes[Status.NO_GEOMETRY] and not plan.recipe.detects:
         return f"{message}. The annotations do not say where the faces are: add --detector insightface."
     return message
 

@@ -16,7 +16,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.durable import publish
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.release import Release
-from gazeprep.detect.models import load_models
+from gazeprep.detect.detector import load_detector
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.plan import Action
@@ -61,9 +61,10 @@ class Effort:
     waiting: float  # of these, for the disk
 
 
-def detector_device(pack: Pack) -> str:
-    """Load the pack's models on this worker, and say where they run."""
-    return load_models(pack).device
+def detector_device(job: Job) -> str:
+    """Load the job's detector on this worker, and say where it runs."""
+    detector = load_detector(job.recipe.detector, job.pack)
+    return detector.device if detector else ""
 
 
 def read_content(shared: tuple[Release, str], task: Task) -> Array:
@@ -117,7 +118,7 @@ class _TaskWriter:
         if job.release is None or not len(rows):
             return
         table = task.table(job.release, rows, job.scratch.name)
-        cutter = Cutter(table, job.recipe, load_models(job.pack) if job.pack else None)
+        cutter = Cutter(table, job.recipe, load_detector(job.recipe.detector, job.pack))
         self._set(rows, annotation_arrays(cutter.table, job.recipe.dataset))
         self.frames = FrameReader(table, job.release.root, with_digests=True)
         checked = None

@@ -24,7 +24,6 @@ from gazeprep.detect.detector import Detector
 from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import DEFAULT_PACK, load_pack
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.evaluation.columns import POSE_COLUMNS, pose_cells
 from gazeprep.geometry import gaze_to_pitchyaw
 from gazeprep.loading.dataset import channels_first
 from gazeprep.media.frame import Frame
@@ -32,6 +31,7 @@ from gazeprep.prediction.overlay import Overlay, is_overlay, overlay_names
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.training.checkpoint import Checkpoint, RunLike, build_options, open_run
+from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 from gazeprep.training.devices import choose_device
 from gazeprep.training.inference import apply_model, matching_view
 from gazeprep.training.model import GazeModel

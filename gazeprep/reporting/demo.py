@@ -12,8 +12,9 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output, output_folder
+from gazeprep.options import WorkerOptions
 from gazeprep.pipeline.build import build
-from gazeprep.pipeline.cluster import check_worker_options, default_workers, local_cluster
+from gazeprep.pipeline.cluster import default_workers, local_cluster
 from gazeprep.reporting.page import render_page
 from gazeprep.reporting.pictures import spread_rows, view_picture
 from gazeprep.store.reader import Store, open_store
@@ -51,7 +52,7 @@ class Demo:
 
 def demo(out: str | os.PathLike[str] = "demo", *, workers: int | None = None, scheduler: str | None = None) -> Demo:
     """Synthesize and build all four datasets in the folder `out`, which may be that of an earlier demo."""
-    check_worker_options(workers, scheduler)
+    WorkerOptions(workers=workers, scheduler=scheduler)  # checks them
     pages = {dataset: f"{dataset}.html" for dataset in _RELEASES}
     with output_folder(out, "demo", [_PICTURE, *pages.values()]) as output:
         root = output.folder

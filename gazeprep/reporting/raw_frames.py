@@ -19,8 +19,8 @@ def raw_pictures(
 ) -> dict[int, Array]:
     """By row, for those of `rows` that the release at `raw` has with the store's own camera and gaze."""
     recipe = store.recipe
-    options = {"annotations": recipe.annotations, "fov": recipe.fov, "calibration": calibration}
-    selection = make_selection(recipe.protocol, None, None, recipe.cameras, recipe.stride, **options)
+    options = recipe.own_options | {"calibration": calibration}
+    selection = make_selection(protocol=recipe.protocol, cameras=recipe.cameras, stride=recipe.stride, **options)
     release = open_release(recipe.dataset, raw, selection)
     keys = dict(zip(rows.tolist(), zip(*(store.read(name, rows) for name in KEY_FIELDS), strict=True), strict=True))
     pictures = {}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.threads import in_threads
 from gazeprep.geometry import angle_between, geodesic_distance, pitchyaw_to_gaze
-from gazeprep.sharing.output import in_threads
 from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.schema import crc_name

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from gazeprep._util.outputs import output_file
 from gazeprep.errors import GazeprepError, StoreError
-from gazeprep.sharing.output import terms
+from gazeprep.sharing.terms import terms
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.verify import find_damage
 

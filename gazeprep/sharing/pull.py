@@ -13,10 +13,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from gazeprep._util.durable import publish, sync_file, sync_folder, write_file
+from gazeprep._util.threads import in_threads
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.sharing.archive import Archive
-from gazeprep.sharing.output import in_threads, terms
 from gazeprep.sharing.remote import NotFound, Remote
+from gazeprep.sharing.terms import terms
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
 from gazeprep.store.inventory import inventory, require_rows_kept

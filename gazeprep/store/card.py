@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep.problems import Problem
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
 from gazeprep.store.reader import Store, open_store
@@ -51,16 +52,15 @@ class Card:
         if self.skipped:
             lines.append(f"  without a row: {_counts(self.skipped)}")
         for problem in self.problems[:_PROBLEMS_SHOWN]:
-            line = f":{problem['line']}" if problem["line"] else ""
-            lines.append("  {file}{}: {detail} ({samples} lost)".format(line, **problem))
+            lines.append(f"  {Problem(**problem)} ({problem['samples']} lost)")
         if len(self.problems) > _PROBLEMS_SHOWN:
             lines.append(f"  and {len(self.problems) - _PROBLEMS_SHOWN} more, which `gazeprep info --json` lists")
         return "\n".join(lines)
 
     def __str__(self) -> str:
         always = ("mode", "detector", "size", "codec")
-        defaults = asdict(Recipe(self.recipe["dataset"]))
-        recipe = {name: value for name, value in self.recipe.items() if name in always or value != defaults[name]}
+        defaults = Recipe(self.recipe["dataset"]).to_dict()
+        recipe = {name: value for name, value in self.recipe.items() if name in always or value != defaults.get(name)}
         entries = {
             "recipe": _settings(recipe),
             "fingerprint": f"{self.fingerprint} (format {self.format_version}, gazeprep {self.versions['gazeprep']})",
@@ -85,10 +85,6 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
         for field, counter in counts.items():
             counter[getattr(run, field)] += run.stop - run.start
     log = store.log
-    skipped = sum(map(Counter, log["skipped"].values()), Counter[str]())
-    for problem in log["problems"]:
-        if problem["reason"] not in store.attrs.statuses:
-            skipped[problem["reason"]] += problem["samples"]
     return Card(
         store=str(store.path),
         format_version=store.attrs.format_version,
@@ -98,8 +94,8 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
         labelled=int(finite_rows(store.read("camera/gaze")).sum()),
         good={view: tally.pop(Status.OK.label, 0) for view, tally in statuses.items()},
         failed=statuses,
-        skipped=dict(+skipped),
-        problems=log["problems"],
+        skipped=log.frames_without_row(),
+        problems=[asdict(problem) for problem in log.problems],
         subjects=dict(counts["subject"]),
         cameras=dict(sorted(counts["camera_id"].items())),
         splits=dict(counts["split"]),

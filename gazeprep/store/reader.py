@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from gazeprep._util.arrays import Array, run_starts
 from gazeprep.errors import StoreError
+from gazeprep.problems import Log
 from gazeprep.store import codecs
 from gazeprep.store.attributes import parse_root
 from gazeprep.store.files import Files
@@ -101,9 +103,9 @@ class Store:
         return math.ceil(self._rows / self.label_chunk)
 
     @property
-    def log(self) -> dict[str, Any]:
-        """`skipped` (per subject, frames without a row by reason) and `problems` (bad input, with file and line)."""
-        return dict(self.node(LOG_GROUP)["attributes"])
+    def log(self) -> Log:
+        """The frames that got no row, and the bad input."""
+        return msgspec.convert(self.node(LOG_GROUP)["attributes"], Log)
 
     def read(self, name: str, rows: Array | slice | None = None, dtype: Any = None) -> Array:
         """Rows of a label array, touching only the chunks they lie in.

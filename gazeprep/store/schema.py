@@ -10,6 +10,7 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
+from gazeprep.view_table import get_view
 
 FORMAT_VERSION = 2
 LOG_GROUP = "log"
@@ -70,9 +71,8 @@ def label_columns(recipe: Recipe, extra: Mapping[str, str]) -> dict[str, Column]
     for view in recipe.views:
         shapes |= {f"{view}/{name}": (3, 3) for name in ("rotation", "warp", "head")}
         shapes |= {f"{view}/gaze": (3,), f"{view}/pitchyaw": (2,)}
-    if "crop" in recipe.views:
-        shapes["crop/bbox"] = (4,)
-    if recipe.detector != "gt":
+    shapes |= {name: (4,) for view in recipe.views for name in get_view(view).geometry_arrays if name.endswith("/bbox")}
+    if recipe.detects:
         shapes |= {"detection/bbox": (4,), "detection/score": (), "detection/keypoints": (5, 2)}
     if recipe.fits_pose:
         shapes |= {"detection/head": (3, 3), "detection/origin": (3,)}

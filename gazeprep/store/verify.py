@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.progress import progress_bar
 from gazeprep.errors import StoreError
 from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
@@ -97,7 +97,7 @@ def find_damage(store: Store) -> list[Damage]:
 
     jobs = file_checks(store)
     with ThreadPoolExecutor(_THREADS) as pool:
-        results = tqdm(pool.map(failure, jobs), "verifying", len(jobs), unit="file", leave=False, disable=None)
+        results = progress_bar("verifying", len(jobs), "files", items=pool.map(failure, jobs))
         return [damage for damage in results if damage]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.durable import publish, sync_folder, write_file
+from gazeprep.problems import Log
 from gazeprep.recipe import Recipe
 from gazeprep.store import codecs
 from gazeprep.store.attributes import Attributes
@@ -61,9 +62,9 @@ def write_labels(path: Path, attrs: Attributes, batches: Iterable[dict[str, Arra
     return {name: _write_node(path / name, data) for name, data in metadata.items()}
 
 
-def finish_store(path: Path, attrs: Attributes, log: dict[str, Any], scratch: Path) -> None:
+def finish_store(path: Path, attrs: Attributes, log: Log, scratch: Path) -> None:
     """Write the log, and last the root, whose attributes say whether the store is complete."""
-    nodes = attrs.nodes | {LOG_GROUP: _write_node(path / LOG_GROUP, _group(log))}
+    nodes = attrs.nodes | {LOG_GROUP: _write_node(path / LOG_GROUP, _group(msgspec.to_builtins(log)))}
     write_file(
         scratch / "zarr.json", _group({"gazeprep": msgspec.to_builtins(msgspec.structs.replace(attrs, nodes=nodes))})
     )

@@ -13,7 +13,7 @@ from gazeprep.experiments.design import MANIFESTS, Design
 from gazeprep.training.checkpoint import open_run
 from support.training_kit import one_thread, read_csv  # noqa: F401
 
-SHIPPED = sorted(path.stem for path in (MANIFESTS / "experiments").glob("*.toml"))
+SHIPPED = sorted(path.stem for path in MANIFESTS.glob("*.toml"))
 OWN = """
 title = "Mine <b>"
 labels = ["Method"]

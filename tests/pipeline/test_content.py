@@ -58,7 +58,7 @@ def test_untouched_media_are_not_read_and_copies_are_read_once(dataset, releases
     for source in (copy, copy, raw, copy.parent / "copy"):
         assert file_states(run_build(source, dataset=dataset)) == before
     assert reads == [rows]
-    (tmp_path / ".store.zarr.stamps").write_bytes(b"PK\3\4 rot")
+    os.truncate(tmp_path / ".store.zarr.stamps", 100)
     assert file_states(run_build(raw, dataset=dataset)) == before and reads == [rows, rows]
     run_build(raw, dataset=dataset, recheck=True)
     assert reads == [rows] * 3

@@ -91,7 +91,6 @@ class Custom(Release):
         file = os.fsdecode(unquote_to_bytes(recording))
         return self._is_table and os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
-
     def read(self, source: Source) -> Table:
         """The rows of the table, or of one picture or video. Raises BadFile for a table that is wrong as a whole."""
         path = self.root / source.file

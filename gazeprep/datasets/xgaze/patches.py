@@ -92,6 +92,7 @@ class XGazePatches(XGazeRelease):
             frame=frame[rows],
             split=split,
             media=source.file,
+            media_kind="patches",
             position=rows,
             size=(size, size),
             camera_to_norm=camera_to_norm[rows],

@@ -1,4 +1,4 @@
-"""What the commands that copy out of a store have in common: threads, and the terms of a copy."""
+"""Running calls in threads."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from threading import Event
 from typing import TypeVar
-
-from gazeprep.store.reader import Store
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,10 +26,3 @@ def in_threads(function: Callable[[T], R], items: Iterable[T], threads: int, sto
         raise
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def terms(store: Store) -> str:
-    dataset = store.attrs.dataset
-    lines = [f"The licence of {dataset.get('title') or store.recipe.dataset} applies to this copy."]
-    lines += [f"  {field}: {dataset[field]}" for field in ("licence", "citation", "url") if dataset.get(field)]
-    return "\n".join(lines)

@@ -1,0 +1,103 @@
+"""The options of `build` and `convert`. The command line, `help()` and experiment manifests are derived from these.
+
+The options that decide a row's pixels are in `recipe.RecipeOptions`, and a dataset's own are in its manifest.
+"""
+
+import os
+import re
+from dataclasses import dataclass
+
+from gazeprep._util.names import Names, name_list
+from gazeprep._util.options import Options, option
+from gazeprep._util.paths import PathLike
+from gazeprep.errors import UsageError
+from gazeprep.recipe import CODECS, MAX_SIZE, RecipeOptions
+from gazeprep.view_table import FACE_VIEWS
+
+DEFAULT_PACK = "buffalo_l"
+MAX_WORKERS = 1024
+
+
+def _parse_eyes(eyes: str | tuple[int, int]) -> tuple[int, int]:
+    sides = re.split("[xX×]", eyes.strip()) if isinstance(eyes, str) else [str(side) for side in eyes]
+    if len(sides) != 2 or not all(re.fullmatch(r"\d{1,4}", side) and 4 <= int(side) <= MAX_SIZE for side in sides):
+        raise UsageError(f"eyes is {eyes!r}; give the width and height, each from 4 to {MAX_SIZE}, such as 60x36")
+    return int(sides[0]), int(sides[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions(Options):
+    """Which rows of a release or a store are wanted."""
+
+    split: Names = option(None, "Splits, separated by commas.", metavar="A,B", parse=name_list)
+    subjects: Names = option(None, "Subjects, separated by commas.", metavar="A,B", parse=name_list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionOptions(RowOptions):
+    """Which frames of a release are read. The protocol decides what is not given."""
+
+    cameras: Names = option(None, "Cameras, separated by commas.", metavar="A,B", parse=name_list)
+    stride: int | None = option(None, "Take every Nth frame, from frame 0.", metavar="N", limits=(1, 2**31 - 1))
+    protocol: str | None = option(None, "A selection that the dataset's manifest names.", metavar="NAME")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContentOptions(SelectionOptions, RecipeOptions):
+    """All that decides what a store holds, apart from the raw data and the dataset's own options."""
+
+    eyes: str | tuple[int, int] | None = option(
+        None, "Add the two eye views, with this width and height, such as 60x36.", metavar="WxH", parse=_parse_eyes
+    )
+    detector_model: PathLike = option(
+        DEFAULT_PACK, "The name or the folder of an InsightFace pack.", metavar="PACK", parse=os.fspath
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerOptions(Options):
+    """Where the work runs."""
+
+    workers: int | None = option(
+        None, "Local processes; by default what the CPUs and memory allow, at 1 GiB each.", limits=(1, MAX_WORKERS)
+    )
+    scheduler: str | None = option(None, "Run on this Dask cluster instead.", metavar="ADDRESS")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers is not None and self.scheduler is not None:
+            raise UsageError("give either workers or scheduler: a scheduler has its own workers")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WritingOptions(WorkerOptions):
+    """How a store is written, by `build` or by `convert`."""
+
+    shard_size: int | None = option(
+        None, "Rows per shard; by default 4 to 256, by the number of rows.", metavar="ROWS", limits=(1, 65_536)
+    )
+    overwrite: bool = option(False, "Make every row afresh, and replace the store once the new one is whole.")
+    drop_missing: bool = option(False, "Give up the store's rows that cannot be made again.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(WritingOptions, ContentOptions):
+    """All options of `build`, apart from the dataset's own."""
+
+    keep_missing: bool = option(False, "Keep the store's rows whose raw data are gone.")
+    accept_changes: bool = option(False, "Update the store from another copy of the data that disagrees with it.")
+    recheck: bool = option(False, "Read all media, whatever their time stamps say, and verify the store.")
+    strict: bool = option(False, "Fail if bad input cost any sample. The store is still written.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.keep_missing and self.drop_missing:
+            raise UsageError("give either --keep-missing or --drop-missing")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(WritingOptions, RowOptions):
+    """All options of `convert`."""
+
+    codec: str | None = option(None, "Encode the images with this codec.", choices=CODECS)
+    view: str | None = option(None, "Keep this view alone.", choices=FACE_VIEWS)
