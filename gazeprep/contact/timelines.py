@@ -22,7 +22,7 @@ from gazeprep.contact.glances import GlanceRule, Timeline
 from gazeprep.contact.observations import observe
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
-from gazeprep.datasets.custom_media import is_media
+from gazeprep.datasets.custom.media import is_media
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import open_store
 
