@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def run_starts(*columns: Array) -> Array:
+def span_starts(*columns: Array) -> Array:
     """Indices at which any of the equally long columns changes its value, and 0."""
     changes = np.zeros(len(columns[0]), bool)
     changes[:1] = True

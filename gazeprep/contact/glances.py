@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gazeprep._util.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, span_starts
 from gazeprep.errors import UsageError
 
 CONTACT, AWAY, UNKNOWN = "contact", "away", "unknown"
@@ -118,6 +118,6 @@ def _frame_spans(time: Array, contact: Array, max_hold: float) -> list[Span]:
 
 
 def _merged(states: Array, edges: Array) -> list[Span]:
-    """One span for each run of equal states; state i lasts from edge i to edge i + 1."""
-    bounds = pairwise([*run_starts(states).tolist(), len(states)])
+    """One span for each stretch of equal states; state i lasts from edge i to edge i + 1."""
+    bounds = pairwise([*span_starts(states).tolist(), len(states)])
     return [Span(str(states[first]), float(edges[first]), float(edges[stop])) for first, stop in bounds]

@@ -15,7 +15,7 @@ from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
 from gazeprep.status import BAD_MEDIA
-from gazeprep.store.reader import Store, select_runs
+from gazeprep.store.reader import Store, select_spans
 from gazeprep.views.faces import DETECTED_BOX_MM
 
 Stores = PathLike | Store | Sequence[PathLike | Store]
@@ -53,10 +53,10 @@ def observe(run: PathLike, stores: Stores, split: Names = None, subjects: Names 
     from gazeprep.training.selection import open_stores
 
     opened, parts = open_stores(stores), []
-    for store, runs in zip(opened, select_runs(opened, name_list(split), name_list(subjects)), strict=True):
-        if runs:
-            rows = np.concatenate([np.arange(one.start, one.stop) for one in runs])
-            names = {"split": {one.split for one in runs}, "subjects": {one.subject for one in runs}}
+    for store, spans in zip(opened, select_spans(opened, name_list(split), name_list(subjects)), strict=True):
+        if spans:
+            rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+            names = {"split": {span.split for span in spans}, "subjects": {span.subject for span in spans}}
             parts.append(_observe_rows(run, store, rows, names | options))
     if not parts:
         raise UsageError("no row has both such a split and such a subject")

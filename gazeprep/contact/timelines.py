@@ -183,7 +183,7 @@ def attention(
 
 def _most_recordings(source: Path, is_store: bool) -> int:
     if is_store:
-        return len(open_store(source).runs())
+        return len(open_store(source).spans())
     return max(sum(is_media(file.name) for file in source.rglob("*")), 1)
 
 

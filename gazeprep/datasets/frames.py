@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep._util.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, span_starts
 from gazeprep.datasets.table import Table
 from gazeprep.geometry.camera import is_centred
 from gazeprep.media.content import digest_of, file_digest, stamp_of
@@ -72,7 +72,7 @@ class FrameReader:
         media, position = self._table["media"], self._table["position"]
         backward = np.flatnonzero(np.diff(position) < 0) + 1
         pictures = np.flatnonzero(position < 0)
-        starts = np.unique(np.concatenate([run_starts(media), pictures, backward])).tolist()
+        starts = np.unique(np.concatenate([span_starts(media), pictures, backward])).tolist()
         return [slice(start, stop) for start, stop in pairwise([*starts, len(media)])]
 
     def _path(self, rows: slice) -> Path:

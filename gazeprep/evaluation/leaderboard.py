@@ -30,14 +30,18 @@ def require_whole_test_set(store: Store, force: bool) -> None:
     if recipe.dataset != "xgaze":
         raise GazeprepError(f"{store.path} is of {recipe.dataset}, and the leaderboard is ETH-XGaze's")
     subjects = set(manifest.splits["test"])
-    runs = [run for run in store.runs() if run.split == "test"]
+    spans = [span for span in store.spans() if span.split == "test"]
     status = store.read("status")
     lacks = {
-        "subjects": sorted(subjects - {run.subject for run in runs}),
+        "subjects": sorted(subjects - {span.subject for span in spans}),
         "cameras": sorted(set(manifest.cameras) - set(recipe.cameras or ())),
         "rows": [f"{reason} {count}" for reason, count in store.log.frames_without_row(subjects).items()],
         "pictures of": sorted(
-            {run.subject for run in runs if not force and (status[run.start : run.stop] == Status.MISSING_FILE).any()}
+            {
+                span.subject
+                for span in spans
+                if not force and (status[span.start : span.stop] == Status.MISSING_FILE).any()
+            }
         ),
     }
     if lacking := "; ".join(f"{what} {', '.join(names)}" for what, names in lacks.items() if names):

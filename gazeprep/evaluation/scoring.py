@@ -85,7 +85,7 @@ class Answers:
 
     def __init__(self, checkpoint: Checkpoint, chosen: Chosen, **inference_options: Any):
         self.checkpoint, self.chosen, self.store, self.rows = checkpoint, chosen, chosen.store, chosen.rows
-        splits, subjects = names_in(chosen.runs)
+        splits, subjects = names_in(chosen.spans)
         found = infer(checkpoint, self.store, split=splits, subjects=subjects, **inference_options)
         self.view, places = found.view, np.searchsorted(self.rows, found.rows)
         self.gaze, self.head = np.full((len(self.rows), 3), np.nan), np.full((len(self.rows), 3, 3), np.nan)
@@ -102,7 +102,7 @@ class Answers:
         recipe, scored = self.store.recipe, np.isfinite(self.gaze_error)
         left_out = Counter(Status(code).label for code in self.status[self.status != Status.OK].tolist())
         left_out["unlabelled"] = int((~scored & (self.status == Status.OK)).sum())
-        names = names_in(self.chosen.runs)[1]
+        names = names_in(self.chosen.spans)[1]
         subjects = {}
         for name in names:
             own = self.subject == name

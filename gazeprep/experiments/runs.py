@@ -130,7 +130,7 @@ def _is_of_a_score(file: Path) -> bool:
 def _digest_test_rows(chosen: Chosen) -> str:
     """Of the rows' content and of what a score says is missing, however the store is laid out."""
     store, rows = chosen.store, chosen.rows
-    without_row = store.log.frames_without_row({run.subject for run in chosen.runs})
+    without_row = store.log.frames_without_row({span.subject for span in chosen.spans})
     digest = xxhash.xxh3_64(json.dumps([chosen.notes, without_row], sort_keys=True).encode())
     for name in _SCORED_COLUMNS:
         if name in store:

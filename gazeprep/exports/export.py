@@ -16,7 +16,7 @@ from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.exports.gazehub import EYE_VIEWS, HEADERS, write_gazehub
 from gazeprep.exports.samples import Faces, Samples
 from gazeprep.exports.xgaze_h5 import write_xgaze_h5
-from gazeprep.store.reader import Store, open_store, select_runs
+from gazeprep.store.reader import Store, open_store, select_spans
 
 log = logging.getLogger(__name__)
 FORMATS = ("xgaze-h5", "gazehub")
@@ -80,8 +80,8 @@ def export(
     faces = Faces(store, view, replace(store.recipe, size=store.recipe.size if size is None else size).size)
     layout = layout or (dataset if dataset in HEADERS else "mpii")
 
-    [runs] = select_runs([store], name_list(split), name_list(subjects))
-    samples = Samples(store, runs, (view, *(EYE_VIEWS if store.recipe.eyes and not is_h5 else ())))
+    [spans] = select_spans([store], name_list(split), name_list(subjects))
+    samples = Samples(store, spans, (view, *(EYE_VIEWS if store.recipe.eyes and not is_h5 else ())))
     if sample_lists is not None:
         samples.follow_lists(sample_lists)
     if is_h5 or layout == "xgaze":

@@ -15,7 +15,7 @@ from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.errors import UsageError
 from gazeprep.geometry import mirror_gaze, mirror_rotation
-from gazeprep.store.reader import Run, Store
+from gazeprep.store.reader import RowSpan, Store
 
 log = logging.getLogger(__name__)
 XGAZE_CAMERAS = 18
@@ -64,23 +64,23 @@ class Faces:
 
 
 class Samples:
-    """The good rows of some runs. Each step that leaves rows out counts them by reason."""
+    """The good rows of some spans. Each step that leaves rows out counts them by reason."""
 
-    def __init__(self, store: Store, runs: list[Run], views: Sequence[str]):
+    def __init__(self, store: Store, spans: list[RowSpan], views: Sequence[str]):
         self._store = store
         self.left_out: Counter[str] = Counter()
-        self.cameras = _camera_numbers(store, runs)
-        self.subjects = safe_names(run.subject for run in runs)
-        splits = safe_names(run.split for run in runs)
+        self.cameras = _camera_numbers(store, spans)
+        self.subjects = safe_names(span.subject for span in spans)
+        splits = safe_names(span.split for span in spans)
         grouped = defaultdict(list)
-        for run in runs:
-            grouped[run.split, run.subject].append(run)
+        for span in spans:
+            grouped[span.split, span.subject].append(span)
         good = np.logical_and.reduce([store.read(f"{view}/status") == 0 for view in views])
         frame, labelled = store.read("frame"), finite_rows(store.read(f"{views[0]}/pitchyaw"))
         self.parts = []
         for (split, subject), own in sorted(grouped.items(), key=lambda item: self._rank(*item[0])):
-            rows = np.concatenate([np.arange(run.start, run.stop) for run in own])
-            camera = np.repeat([self.cameras[run.camera_id] for run in own], [run.stop - run.start for run in own])
+            rows = np.concatenate([np.arange(span.start, span.stop) for span in own])
+            camera = np.repeat([self.cameras[span.camera_id] for span in own], [span.stop - span.start for span in own])
             mirrored = np.zeros(len(rows), bool)
             part = Part(splits[split], self.subjects[subject], rows, camera, frame[rows], labelled[rows], mirrored)
             if store.recipe.dataset == "xgaze":  # a store goes camera by camera, its files frame by frame
@@ -152,8 +152,8 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
     return safe
 
 
-def _camera_numbers(store: Store, runs: list[Run]) -> dict[str, int]:
-    present = sorted({run.camera_id for run in runs})
+def _camera_numbers(store: Store, spans: list[RowSpan]) -> dict[str, int]:
+    present = sorted({span.camera_id for span in spans})
     if store.recipe.dataset not in ("xgaze", "eyediap", "eve"):
         return {name: number for number, name in enumerate(present)}
     return {name: load_manifest(store.recipe.dataset).cameras.index(name) for name in present}

@@ -14,7 +14,7 @@ from gazeprep._util.names import Names, name_list
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.geometry import mirror_gaze, mirror_rotation
 from gazeprep.loading.shared import SharedArray
-from gazeprep.store.reader import Run, Store, open_store, select_runs
+from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
 from gazeprep.store.schema import crc_name
 
 StoreLike = str | os.PathLike[str] | Store
@@ -50,26 +50,26 @@ class GazeDataset(Dataset[Item]):
         self._check_stores()
         if sample_lists is not None and self.fields:
             raise UsageError("fields cannot be combined with sample_lists, since they would not be mirrored")
-        selected = select_runs(self.stores, name_list(split), name_list(subjects))
-        self._runs = [(number, run) for number, runs in enumerate(selected) for run in runs]
+        selected = select_spans(self.stores, name_list(split), name_list(subjects))
+        self._spans = [(number, span) for number, spans in enumerate(selected) for span in spans]
         self._prefixes = [
-            f"{self.stores[number].recipe.dataset}/{run.subject}/{run.recording}/{run.camera_id}/"
-            for number, run in self._runs
+            f"{self.stores[number].recipe.dataset}/{span.subject}/{span.recording}/{span.camera_id}/"
+            for number, span in self._spans
         ]
 
         # One array for the places and one for the labels: two lookups an item, and nothing for a fork to copy.
-        places, labels, first_run = [], [], 0
-        for store, runs in zip(self.stores, selected, strict=True):
-            rows, run_index = self._good_rows(store, runs, labelled)
+        places, labels, first_span = [], [], 0
+        for store, spans in zip(self.stores, selected, strict=True):
+            rows, span_index = self._good_rows(store, spans, labelled)
             frames, crcs = store.read("frame", rows), store.read(crc_name(self._image), rows)
-            places.append(np.stack([run_index + first_run, rows, frames, crcs, np.zeros_like(rows)], axis=1))
+            places.append(np.stack([span_index + first_span, rows, frames, crcs, np.zeros_like(rows)], axis=1))
             values = [store.read(f"{view}/{name}", rows, np.float32) for name in _LABELS]
             labels.append(np.concatenate([v.reshape(len(v), int(np.prod(v.shape[1:]))) for v in values], axis=1))
-            first_run += len(runs)
+            first_span += len(spans)
         place, label = np.concatenate(places), np.concatenate(labels)
         if sample_lists is not None:
             place, label = self._listed(place, label, sample_lists)
-        contributing = {self._runs[index][0] for index in np.unique(place[:, 0])}
+        contributing = {self._spans[index][0] for index in np.unique(place[:, 0])}
         for number, store in enumerate(self.stores):
             if number not in contributing:
                 raise self._no_rows(store, selected[number], labelled, sample_lists is not None)
@@ -85,11 +85,11 @@ class GazeDataset(Dataset[Item]):
 
     @property
     def store_index(self) -> Array:
-        return np.array([number for number, _ in self._runs])[self._places.array[:, 0]]
+        return np.array([number for number, _ in self._spans])[self._places.array[:, 0]]
 
     def __getitem__(self, index: int) -> Any:
-        run_index, row, frame, crc, mirrored = self._places.array[index].tolist()
-        number, run = self._runs[run_index]
+        span_index, row, frame, crc, mirrored = self._places.array[index].tolist()
+        number, span = self._spans[span_index]
         store, labels = self.stores[number], self._labels.array[index].copy()
         image = store.image(self._image, row, crc)
         item = {
@@ -98,8 +98,8 @@ class GazeDataset(Dataset[Item]):
             "pitchyaw": torch.from_numpy(labels[3:5]),
             "head": torch.from_numpy(labels[5:14].reshape(3, 3)),
             "rotation": torch.from_numpy(labels[14:].reshape(3, 3)),
-            "key": f"{self._prefixes[run_index]}{frame}",
-            "subject": run.subject,
+            "key": f"{self._prefixes[span_index]}{frame}",
+            "subject": span.subject,
         }
         for name, (shared, texts) in self._fields.items():
             value = shared.array[index]
@@ -122,9 +122,11 @@ class GazeDataset(Dataset[Item]):
                 if store.recipe.images.get(name) != self.stores[0].recipe.images.get(name):
                     raise StoreError(f"{store.path} and {self.stores[0].path} have {name} of different sizes")
 
-    def _no_rows(self, store: Store, selected: list[Run], labelled: bool, listed: bool) -> GazeprepError:
+    def _no_rows(self, store: Store, selected: list[RowSpan], labelled: bool, listed: bool) -> GazeprepError:
         if not selected:
-            splits, subjects = (sorted({getattr(run, name) for run in store.runs()}) for name in ("split", "subject"))
+            splits, subjects = (
+                sorted({getattr(span, name) for span in store.spans()}) for name in ("split", "subject")
+            )
             cause = f"its splits are {', '.join(splits)}, and its subjects {', '.join(subjects)}"
         elif not len(self._good_rows(store, selected, labelled=False)[0]):
             cause = "all its selected rows have failed, as `gazeprep info` shows"
@@ -134,16 +136,16 @@ class GazeDataset(Dataset[Item]):
             cause = "rows without gaze need labelled=False"
         return GazeprepError(f"no good {self.view} rows in this selection of {store.path}; {cause}")
 
-    def _good_rows(self, store: Store, runs: list[Run], labelled: bool) -> tuple[Array, Array]:
-        run_index = np.full(len(store), -1)
-        for index, run in enumerate(runs):
-            run_index[run.start : run.stop] = index
-        good = run_index >= 0
+    def _good_rows(self, store: Store, spans: list[RowSpan], labelled: bool) -> tuple[Array, Array]:
+        span_index = np.full(len(store), -1)
+        for index, span in enumerate(spans):
+            span_index[span.start : span.stop] = index
+        good = span_index >= 0
         for name in {self._image, *self.fields} & store.recipe.images.keys():
             good &= store.read(f"{name.partition('/')[0]}/status") == 0
         if labelled:
             good &= finite_rows(store.read(f"{self.view}/pitchyaw"))
-        return np.flatnonzero(good), run_index[good]
+        return np.flatnonzero(good), span_index[good]
 
     def _load_field(self, name: str) -> tuple[SharedArray, list[str] | None]:
         """Its values per item; for text, indices into a list; for images, their checksums."""
@@ -161,7 +163,7 @@ class GazeDataset(Dataset[Item]):
 
         if self.view not in ("crop", "norm"):
             raise UsageError("sample_lists applies to the views crop and norm")
-        index_of = {f"{self._prefixes[run]}{frame}": i for i, (run, frame) in enumerate(place[:, [0, 2]].tolist())}
+        index_of = {f"{self._prefixes[span]}{frame}": i for i, (span, frame) in enumerate(place[:, [0, 2]].tolist())}
         listed = [(index_of[key], mirrored) for key, mirrored in read_sample_lists(folder) if key in index_of]
         indices, mirrored = np.array(listed, int).reshape(-1, 2).T
         place, label = place[indices], label[indices]

@@ -67,8 +67,8 @@ class JitteredCrops(GazeDataset):
 
     def with_box(self, index: int, bbox: Array) -> Item:
         """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame)."""
-        run_index, row, frame = self._places.array[index, :3].tolist()
-        number, run = self._runs[run_index]
+        span_index, row, frame = self._places.array[index, :3].tolist()
+        number, span = self._spans[span_index]
         store, values = self.stores[number], self._geometry.array[index]
         recipe = store.recipe
         K, head, gaze = values[4:13].reshape(3, 3), values[13:22].reshape(3, 3), values[22:25]
@@ -91,8 +91,8 @@ class JitteredCrops(GazeDataset):
             "image": channels_first(image),
             **{name: torch.from_numpy(value.astype(np.float32)) for name, value in labels.items()},
             "bbox": torch.from_numpy(square),
-            "key": f"{self._prefixes[run_index]}{frame}",
-            "subject": run.subject,
+            "key": f"{self._prefixes[span_index]}{frame}",
+            "subject": span.subject,
         }
 
 

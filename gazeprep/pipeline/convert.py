@@ -23,7 +23,7 @@ from gazeprep.revisions import revisions_for
 from gazeprep.store.card import info
 from gazeprep.store.existing import existing_store
 from gazeprep.store.inventory import describe, require_rows_kept
-from gazeprep.store.reader import Store, open_store, select_runs
+from gazeprep.store.reader import Store, open_store, select_spans
 from gazeprep.store.workspace import Workspace
 from gazeprep.view_table import get_view
 
@@ -94,10 +94,10 @@ def _plan(
 ) -> tuple[Plan, Array]:
     """The plan of the selected rows, and their indices in the source."""
     store = source.store
-    [runs] = select_runs([store], splits, subjects)
-    if not runs:
+    [spans] = select_spans([store], splits, subjects)
+    if not spans:
         raise GazeprepError(f"{store.path} has no rows in this selection")
-    indices = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+    indices = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     rows = source.rows[indices]
     if not rows["intact"].all():
         raise StoreError(
@@ -109,5 +109,5 @@ def _plan(
     plan = Plan(recipe, revisions, store.attrs.dataset, rows_without_raw_data(rows), store.attrs.extra)
     # Without a cut, the account of subjects that have no rows is kept too.
     everyone = {*store.log.skipped, *(problem.subject for problem in store.log.problems)}
-    plan.carry_log(store, {run.subject for run in runs} if splits or subjects else everyone)
+    plan.carry_log(store, {span.subject for span in spans} if splits or subjects else everyone)
     return plan, indices

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
-from gazeprep._util.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, span_starts
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import Table
 from gazeprep.errors import GazeprepError
@@ -43,7 +43,7 @@ class Task:
         `build` tells one build from the next, as a worker keeps the last source for the following task.
         """
         rows, tables = self.rows[indices], []
-        for part in np.split(rows, run_starts(rows["source"])[1:]):
+        for part in np.split(rows, span_starts(rows["source"])[1:]):
             source = self.sources[part["source"][0]]
             whole = _last_table.get((build, source))
             if whole is None:

@@ -91,14 +91,14 @@ def least_plausible(store: Store, shown: Array, count: int) -> Iterator[Suspects
 
 def group_counts(store: Store) -> dict[str, list[Group]]:
     """The rows and the good rows of each subject and of each camera."""
-    runs = store.runs()
+    spans = store.spans()
     masks = [np.ones(len(store), bool), *(store.read(f"{view}/status") == 0 for view in store.views)]
-    per_run = np.stack([np.add.reduceat(mask, [run.start for run in runs], dtype=int) for mask in masks], axis=1)
+    per_span = np.stack([np.add.reduceat(mask, [span.start for span in spans], dtype=int) for mask in masks], axis=1)
     groups = {}
     for title, field in (("Subject", "subject"), ("Camera", "camera_id")):
-        names, owner = np.unique(np.array([getattr(run, field) for run in runs], object), return_inverse=True)
+        names, owner = np.unique(np.array([getattr(span, field) for span in spans], object), return_inverse=True)
         totals = np.zeros((len(names), len(masks)), int)
-        np.add.at(totals, owner, per_run)
+        np.add.at(totals, owner, per_span)
         groups[title] = [Group(name, rows, good) for name, (rows, *good) in zip(names, totals.tolist(), strict=True)]
     return groups
 

@@ -216,18 +216,18 @@ def _checksums(store: Store, name: str) -> list[int]:
 
 def _match(a: Store, b: Store) -> tuple[Array, Array]:
     """Each key becomes one integer, so that no string is held for a row."""
-    runs = [store.runs() for store in (a, b)]
+    spans = [store.spans() for store in (a, b)]
     prefixes = [
-        [(store.recipe.dataset, run.subject, run.recording, run.camera_id) for run in own]
-        for store, own in zip((a, b), runs, strict=True)
+        [(store.recipe.dataset, span.subject, span.recording, span.camera_id) for span in own]
+        for store, own in zip((a, b), spans, strict=True)
     ]
     number = {prefix: index for index, prefix in enumerate(sorted({*prefixes[0], *prefixes[1]}))}
     frames = [store.read("frame") for store in (a, b)]
     distinct = np.union1d(*frames)
     keys = [
-        np.repeat([number[prefix] * len(distinct) for prefix in named], [run.stop - run.start for run in own])
+        np.repeat([number[prefix] * len(distinct) for prefix in named], [span.stop - span.start for span in own])
         + np.searchsorted(distinct, frame)
-        for named, own, frame in zip(prefixes, runs, frames, strict=True)
+        for named, own, frame in zip(prefixes, spans, frames, strict=True)
     ]
     _, rows_a, rows_b = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
     return rows_a, rows_b

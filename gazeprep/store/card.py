@@ -81,9 +81,9 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
     store = open_store(store)
     statuses = {view: _tally(store.read(f"{view}/status"), store.attrs.statuses) for view in store.views}
     counts: dict[str, Counter[str]] = {field: Counter() for field in ("subject", "camera_id", "split")}
-    for run in store.runs():
+    for span in store.spans():
         for field, counter in counts.items():
-            counter[getattr(run, field)] += run.stop - run.start
+            counter[getattr(span, field)] += span.stop - span.start
     log = store.log
     return Card(
         store=str(store.path),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import xxhash
 
-from gazeprep._util.arrays import Array, lookup, run_starts
+from gazeprep._util.arrays import Array, lookup, span_starts
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.status import BAD_MEDIA, Status
 from gazeprep.store.reader import Store
@@ -32,7 +32,7 @@ _LISTED = 20
 def set_keys(rows: Array, columns: Mapping[str, Array]) -> None:
     """Fill in `stream`, `frame` and `key` of `rows`, from columns named like the fields of a store's key."""
     fields = [columns[name] for name in STREAM_FIELDS]
-    starts = run_starts(*fields)
+    starts = span_starts(*fields)
     lengths = np.diff(starts, append=len(rows))
     streams = list(zip(*(field[starts].tolist() for field in fields), strict=True))
     hashes = np.array([xxhash.xxh3_64_intdigest(ascii(stream).encode()) for stream in streams], np.uint64)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from gazeprep._util.arrays import Array, run_starts
+from gazeprep._util.arrays import Array, span_starts
 from gazeprep.errors import StoreError
 from gazeprep.problems import Log
 from gazeprep.store import codecs
@@ -21,11 +21,11 @@ from gazeprep.store.schema import LOG_GROUP, chunk_file, crc_name
 from gazeprep.store.shards import index_bytes, parse_index
 from gazeprep.store.workspace import work_folder
 
-_RUN_FIELDS = ("subject", "recording", "camera_id", "split")
+_SPAN_FIELDS = ("subject", "recording", "camera_id", "split")
 
 
 @dataclass(frozen=True)
-class Run:
+class RowSpan:
     """Consecutive rows from one camera in one recording."""
 
     subject: str
@@ -133,24 +133,24 @@ class Store:
             return self.read(name, ascending, dtype)[back]
         values = np.empty((len(rows), *column.shape), dtype or column.dtype)
         chunks = rows // self.label_chunk
-        starts = run_starts(chunks).tolist()
+        starts = span_starts(chunks).tolist()
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
             index = int(chunks[start])
             values[start:stop] = self.chunk(name, index).take(rows[start:stop] - index * self.label_chunk, axis=0)
         return values
 
-    def runs(self) -> list[Run]:
+    def spans(self) -> list[RowSpan]:
         """The rows in groups, without ever holding a string for each row."""
         starts: list[tuple[int, list[str]]] = []
         for index in range(self.label_chunks):
             first = index * self.label_chunk
-            columns = [self.chunk(name, index)[: self._rows - first] for name in _RUN_FIELDS]
-            for row in run_starts(*columns).tolist():
+            columns = [self.chunk(name, index)[: self._rows - first] for name in _SPAN_FIELDS]
+            for row in span_starts(*columns).tolist():
                 fields = [column[row] for column in columns]
                 if not starts or starts[-1][1] != fields:
                     starts.append((first + row, fields))
         stops = [start for start, _ in starts[1:]] + [self._rows]
-        return [Run(a, b, c, d, start, stop) for (start, (a, b, c, d)), stop in zip(starts, stops, strict=True)]
+        return [RowSpan(a, b, c, d, start, stop) for (start, (a, b, c, d)), stop in zip(starts, stops, strict=True)]
 
     def image(self, name: str, row: int, crc: int | None = None, out: Array | None = None) -> Array:
         """The (H, W, 3) RGB image of a good row. `name` is an image array, such as "crop/image"."""
@@ -248,19 +248,19 @@ class Store:
         return StoreError(f"{self.path / file} {fault}. Run `gazeprep verify` on the store, then build it again.")
 
 
-def select_runs(
+def select_spans(
     stores: Sequence[Store], splits: tuple[str, ...] | None, subjects: tuple[str, ...] | None
-) -> list[list[Run]]:
-    """Each store's runs in these splits and of these subjects. A name that no store has is an error."""
-    runs = [store.runs() for store in stores]
+) -> list[list[RowSpan]]:
+    """Each store's spans in these splits and of these subjects. A name that no store has is an error."""
+    spans = [store.spans() for store in stores]
     for field, wanted in (("split", splits), ("subject", subjects)):
-        present = {getattr(run, field) for of_store in runs for run in of_store}
+        present = {getattr(span, field) for of_store in spans for span in of_store}
         if unknown := sorted(set(wanted or ()) - present):
             where = ", ".join(str(store.path) for store in stores)
             raise StoreError(f"no {field} {', '.join(unknown)} in {where}; there are {', '.join(sorted(present))}")
     return [
         [r for r in of_store if (splits is None or r.split in splits) and (subjects is None or r.subject in subjects)]
-        for of_store in runs
+        for of_store in spans
     ]
 
 

@@ -14,7 +14,7 @@ from gazeprep.loading.jitter import JitteredCrops
 from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import TrainingData
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import names_in, training_runs
+from gazeprep.training.selection import names_in, training_spans
 
 
 class TrainingSet(ConcatDataset[Item]):
@@ -37,8 +37,10 @@ class TrainingSet(ConcatDataset[Item]):
             raise UsageError("jitter moves the box of the crop view; norm has none")
         self.stores, self.preprocessing = stores, _common_preprocessing(stores, view)
         self.parts = [
-            JitteredCrops(store, jitter, seed, *names_in(runs)) if jitter else GazeDataset(store, view, *names_in(runs))
-            for store, runs in zip(stores, training_runs(stores, split, subjects, fold), strict=True)
+            JitteredCrops(store, jitter, seed, *names_in(spans))
+            if jitter
+            else GazeDataset(store, view, *names_in(spans))
+            for store, spans in zip(stores, training_spans(stores, split, subjects, fold), strict=True)
         ]
         super().__init__(self.parts)
         self.rows = np.concatenate([part.rows for part in self.parts])

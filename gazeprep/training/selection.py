@@ -14,7 +14,7 @@ from gazeprep._util.names import Names, name_list
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import StoreLike
-from gazeprep.store.reader import Run, Store, open_store, select_runs
+from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
 from gazeprep.training.checkpoint import Record
 
 log = logging.getLogger(__name__)
@@ -53,25 +53,27 @@ def fold_subjects(store: Store, fold: int) -> set[str]:
     return set(folds[fold])
 
 
-def training_runs(stores: Sequence[Store], split: Names, subjects: Names, fold: int | None) -> list[list[Run]]:
+def training_spans(stores: Sequence[Store], split: Names, subjects: Names, fold: int | None) -> list[list[RowSpan]]:
     """For each store, the selected rows of subjects that no split and no fold holds out."""
     splits, names = name_list(split), name_list(subjects)
     if refused := [name for name in splits or () if is_held_out(name)]:
         raise UsageError(f"split {', '.join(refused)} is for validation or testing, and is never trained on")
     # Over all stores, since one may hold a subject's training rows and another their test rows.
-    held_out = {(s.recipe.dataset, run.subject) for s in stores for run in s.runs() if is_held_out(run.split)}
+    held_out = {(s.recipe.dataset, span.subject) for s in stores for span in s.spans() if is_held_out(span.split)}
     if fold is not None:
         held_out |= {(store.recipe.dataset, name) for store in stores for name in fold_subjects(store, fold)}
     chosen = []
-    for store, runs in zip(stores, select_runs(stores, splits, names), strict=True):
-        barred = sorted({run.subject for run in runs if (store.recipe.dataset, run.subject) in held_out})
+    for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
+        barred = sorted({span.subject for span in spans if (store.recipe.dataset, span.subject) in held_out})
         if names and barred:
             raise UsageError(f"{', '.join(barred)} of {store.path}: held out for validation or testing")
         if barred:
             log.info("Held out of %s: %s", store.path.name, ", ".join(barred))
-        kept = [run for run in runs if run.subject not in barred and (splits or run.split.lower() in _TRAINING_SPLITS)]
+        kept = [
+            span for span in spans if span.subject not in barred and (splits or span.split.lower() in _TRAINING_SPLITS)
+        ]
         if not kept:
-            present = ", ".join(sorted({run.split for run in store.runs()}))
+            present = ", ".join(sorted({span.split for span in store.spans()}))
             raise GazeprepError(f"{store.path} has no training rows in this selection; its splits are {present}")
         chosen.append(kept)
     return chosen
@@ -82,13 +84,13 @@ class Chosen:
     """The test rows of one store."""
 
     store: Store
-    runs: list[Run]
+    spans: list[RowSpan]
     description: str
     notes: list[str]
 
     @property
     def rows(self) -> Array:
-        return np.concatenate([np.arange(run.start, run.stop) for run in self.runs])
+        return np.concatenate([np.arange(span.start, span.stop) for span in self.spans])
 
 
 def choose_test_rows(
@@ -99,8 +101,8 @@ def choose_test_rows(
     named = {"split": splits, "subjects": names, "fold": None if fold is None else (str(fold),)}
     description = ", ".join(f"{what} {','.join(values)}" for what, values in named.items() if values is not None)
     chosen = []
-    for store, runs in zip(stores, select_runs(stores, splits, names), strict=True):
-        present = {run.subject for run in runs}
+    for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
+        present = {span.subject for span in spans}
         manifest = find_manifest(store.recipe.dataset)
         listed = manifest.splits if manifest else {}
         expected = {name for part in splits or listed for name in listed.get(part, ()) if name in (names or [name])}
@@ -112,17 +114,17 @@ def choose_test_rows(
             seen = present & (record.subjects(store.recipe.dataset) if record else set())
             if seen and seen != present:
                 wanted = present - seen
-                rows = sum(run.stop - run.start for run in runs if run.subject in seen)
+                rows = sum(span.stop - span.start for span in spans if span.subject in seen)
                 notes.append(f"{rows} rows of the {len(seen)} subjects that were trained on are not tested")
         if absent := expected - present:
             notes.append(f"the store lacks {len(absent)} of the {len(expected)} subjects of this selection")
         if not wanted & present:
             raise GazeprepError(f"{store.path} has no rows in this selection ({description})")
         default = "all rows" if wanted == present else "unseen subjects"
-        chosen.append(Chosen(store, [run for run in runs if run.subject in wanted], description or default, notes))
+        chosen.append(Chosen(store, [span for span in spans if span.subject in wanted], description or default, notes))
     return chosen
 
 
-def names_in(runs: Sequence[Run]) -> tuple[list[str], list[str]]:
+def names_in(spans: Sequence[RowSpan]) -> tuple[list[str], list[str]]:
     """The splits and the subjects."""
-    return sorted({run.split for run in runs}), sorted({run.subject for run in runs})
+    return sorted({span.split for span in spans}), sorted({span.subject for span in spans})

@@ -81,7 +81,7 @@ def timings(bench: Bench, dataset: str, build: list) -> dict[str, float]:
         "`verify`": partial(command, "verify", store),
         "`report`": partial(command, "report", store, "--raw", raw, "--out", bench.fresh("report.html")),
         "`check`, one subject": partial(
-            command, "check", dataset, "--raw", raw, "--subjects", gazeprep.open_store(store).runs()[0].subject
+            command, "check", dataset, "--raw", raw, "--subjects", gazeprep.open_store(store).spans()[0].subject
         ),
         "`build` again, nothing to do": partial(command, *build),
         "`convert --codec jpeg`": partial(command, "convert", store, bench.fresh("converted"), "--codec", "jpeg"),
