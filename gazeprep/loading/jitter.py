@@ -47,37 +47,38 @@ class JitteredCrops(GazeDataset):
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         for store in self.stores:
             _require_margin(store, jitter)
-        owner = self.store_index
-        geometry = [_geometry(store, self.rows[owner == number]) for number, store in enumerate(self.stores)]
-        self._geometry = SharedArray(np.concatenate(geometry))
+        boxes = ["detection/bbox" if store.recipe.square == "pad" else "crop/bbox" for store in self.stores]
+        box = [store.read(boxes[n], self.rows[self.store_index == n]) for n, store in enumerate(self.stores)]
+        self._inputs = {"bbox": SharedArray(np.concatenate(box))}
+        for name in ("camera/K", "camera/head", "camera/gaze", crc_name(_CONTEXT)):
+            self._inputs[name] = SharedArray(self._read(name, float))
 
     @property
     def geometry(self) -> Array:
         """(N, 26), all that items are made from: the box (4), K (9), head (9), gaze (3) and the context's checksum."""
-        return self._geometry.array
+        return np.hstack([values.array.reshape(len(self), -1) for values in self._inputs.values()])
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch whose boxes the items have."""
         self._epoch.fill_(epoch)
 
     def __getitem__(self, index: int) -> Any:
         index = range(len(self))[index]
         rng = np.random.default_rng([self.seed, int(self._epoch), index])
-        item = self.with_box(index, jitter_box(self._geometry.array[index, :4], self.jitter, rng))
+        item = self.with_box(index, jitter_box(self._inputs["bbox"].array[index], self.jitter, rng))
         return self.transform(item) if self.transform else item
 
     def with_box(self, index: int, bbox: Array) -> Item:
         """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame)."""
-        span_index, row, frame = self._places.array[index, :3].tolist()
-        number, span = self._spans[span_index]
-        store, values = self.stores[number], self._geometry.array[index]
+        store = self.stores[self.store_index[index]]
         recipe = store.recipe
-        K, head, gaze = values[4:13].reshape(3, 3), values[13:22].reshape(3, 3), values[22:25]
+        stored_box, K, head, gaze, crc = (values.array[index] for values in self._inputs.values())
 
         rotation, warp, square = frame_crop(bbox, K, recipe)
-        to_context = context_warp(crop_warp(square_box(values[:4]), recipe.size) @ np.linalg.inv(warp), recipe)
+        to_context = context_warp(crop_warp(square_box(stored_box), recipe.size) @ np.linalg.inv(warp), recipe)
         # Cubic, since a second bilinear resampling would make training crops softer than test crops.
         image = cv2.warpAffine(
-            store.image(_CONTEXT, row, int(values[25])),
+            store.image(_CONTEXT, int(self.rows[index]), int(crc)),
             to_context[:2],
             (recipe.size, recipe.size),
             flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
@@ -91,16 +92,8 @@ class JitteredCrops(GazeDataset):
             "image": channels_first(image),
             **{name: torch.from_numpy(value.astype(np.float32)) for name, value in labels.items()},
             "bbox": torch.from_numpy(square),
-            "key": f"{self._prefixes[span_index]}{frame}",
-            "subject": span.subject,
+            **self._names(index),
         }
-
-
-def _geometry(store: Store, rows: Array) -> Array:
-    """For each row: the box (4), K (9), the head (9), the gaze (3) and the context's checksum."""
-    box = "detection/bbox" if store.recipe.square == "pad" else "crop/bbox"
-    columns = [store.read(name, rows) for name in (box, "camera/K", "camera/head", "camera/gaze", crc_name(_CONTEXT))]
-    return np.concatenate([column.reshape(len(rows), int(np.prod(column.shape[1:]))) for column in columns], axis=1)
 
 
 def _require_margin(store: Store, jitter: float) -> None:

@@ -67,7 +67,7 @@ def test_workers_give_the_same_batches(built, start):
     expected = list(DataLoader(dataset, 8))  # also leaves files open for a fork to inherit
     for batch, same in zip(DataLoader(dataset, 8, num_workers=2, multiprocessing_context=start), expected, strict=True):
         assert batch["key"] == same["key"] and batch["image"].equal(same["image"]) and batch["gaze"].equal(same["gaze"])
-    assert dataset._labels._tensor.is_shared() == (start == "spawn")
+    assert dataset._labels["gaze"]._tensor.is_shared() == (start == "spawn")
     assert dataset[5]["gaze"].equal(expected[0]["gaze"][5])
     assert pickle.loads(pickle.dumps(dataset))[5]["image"].equal(expected[0]["image"][5])
 
@@ -80,11 +80,14 @@ def test_a_store_that_gives_no_row_is_an_error(built, tmp_path):
         ({"split": "train"}, mpii, "its splits are all"),
         ({"subjects": "p01"}, eve, "its subjects test01, train01, val01"),
         ({"subjects": "p01,test01"}, eve, "labelled=False"),
-        ({"sample_lists": tmp_path}, eve, "the sample lists name none"),
     ]:
         for stores in (built, built[::-1]):
             with pytest.raises(GazeprepError, match=f"{store}; .*{cause}"):
                 GazeDataset(stores, **options)
+    with pytest.raises(GazeprepError, match="the sample lists name none"):
+        GazeDataset(mpii, subjects="p01", sample_lists=tmp_path)
+    with pytest.raises(GazeprepError, match="belong to mpii, not to eve"):
+        GazeDataset(built, sample_lists=tmp_path)
     assert len(GazeDataset(built, split=["train", "all"])) == 36 + 9
 
 
