@@ -11,6 +11,8 @@ import msgspec
 
 from gazeprep.errors import UsageError
 
+_IN_WORDS = {bool: "true or false", str: "text", float: "a number", int: "a whole number"}
+
 
 class Option(NamedTuple):
     """All that is declared of an option, apart from its name."""
@@ -23,6 +25,11 @@ class Option(NamedTuple):
     parse: Callable[[Any], Any] | None = None  # checks and converts a value, where its type alone cannot
     type: Any = str  # taken from the field's annotation
 
+    @property
+    def plain_type(self) -> Any:
+        """The type in which a command line gives it: bool, str, float or int."""
+        return next((kind for kind in _IN_WORDS if kind in (self.type, *typing.get_args(self.type))), str)
+
     def checked(self, name: str, value: Any) -> Any:
         """The value in its declared type. Raises UsageError if it does not fit."""
         if value is None and self.default is None:
@@ -31,8 +38,8 @@ class Option(NamedTuple):
             # NumPy's scalars have `item`, and msgspec takes only Python's own.
             plain = value.item() if hasattr(value, "item") else value
             value = self.parse(plain) if self.parse else msgspec.convert(plain, self.type)
-        except (msgspec.ValidationError, TypeError) as error:
-            raise UsageError(f"{name} is {value!r}: {error}") from None
+        except (msgspec.ValidationError, TypeError):
+            raise UsageError(f"{name} is {value!r}; it must be {_IN_WORDS[self.plain_type]}") from None
         if self.choices and value not in self.choices:
             raise UsageError(f"{name} is {value!r}; choose from {', '.join(map(str, self.choices))}")
         if self.limits and not self.limits[0] <= value <= self.limits[1]:

@@ -1,6 +1,5 @@
 """Flags from declared options, and the options and output that several commands share."""
 
-import typing
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -34,14 +33,13 @@ def declared(holder: type[Options], *names: str, with_defaults: bool = True) -> 
 
 
 def _flag(name: str, option: Option) -> tuple[str, dict[str, Any]]:
-    flag, kinds = "--" + name.replace("_", "-"), typing.get_args(option.type) or (option.type,)
+    flag = "--" + name.replace("_", "-")
     settings: dict[str, Any] = {"default": None, "help": option.describe(), "metavar": option.metavar}
-    if bool in kinds:
+    if option.plain_type is bool:
         flag += "" if option.default is False else f"/--no-{flag[2:]}"
         settings["is_flag"] = True
     else:
-        plain_type = next((kind for kind in (str, float, int) if kind in kinds), str)
-        settings["type"] = click.Choice(list(option.choices)) if option.choices else plain_type
+        settings["type"] = click.Choice(list(option.choices)) if option.choices else option.plain_type
     if option.default is not None and option.default is not False:
         settings["help"] += f"  [default: {'yes' if option.default is True else option.default}]"
     return flag, settings

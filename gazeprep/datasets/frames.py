@@ -25,10 +25,10 @@ CONTENT = np.dtype(
         ("media_digest", np.uint64),  # of the picture, video or patch; the status if it cannot be read; 0 if unread
         ("media_size", np.int64),  # bytes of the file; -1 if it cannot be opened
         ("stamp", np.uint64),  # stays the same while the file does; 0 if that cannot be told
-        ("modified", np.float64),  # when the file was written, if its format makes all retakes equally long; else 0
+        ("size_tells", bool),  # False for a format that may be uncompressed, so that all retakes are equally long
     ]
 )
-_FIXED_LENGTH = (".bmp", ".tif", ".tiff")
+_FIXED_LENGTH = (".bmp", ".tif", ".tiff", ".avi")
 _FILES_AHEAD = 4
 
 
@@ -118,7 +118,7 @@ class FrameReader:
     def _note_file(self, rows: slice, stat: os.stat_result) -> int:
         stamp = stamp_of(stat)
         fixed_length = self._table["media"][rows.start].lower().endswith(_FIXED_LENGTH)
-        self.content[rows] = 0, stat.st_size, stamp, stat.st_mtime if fixed_length else 0
+        self.content[rows] = 0, stat.st_size, stamp, not fixed_length
         if stamp and self._kind(rows).digest_per_frame:
             self.content["stamp"][rows] += self._table["position"][rows].astype(np.uint64)
         return stamp

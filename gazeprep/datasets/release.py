@@ -1,12 +1,14 @@
 """The contract that every reader meets."""
 
+import copy
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
+from gazeprep.errors import GazeprepError
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,22 @@ class Release(ABC):
     patch_size: int | None = None  # set where the media are normalized patches, which allow the norm view alone
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
     slow_checks: bool = False  # set by `check`: `read` adds the self-checks that are too slow for every build
+    hints: Path | None = None  # set by `build`: a folder for what `read` learnt from media, to spare the next build
     revision: ClassVar[int] = 1  # raise it to have stores made again, after a fix that their annotations do not show
 
     @property
     def origin(self) -> Path:
         """The path that stands for this copy of the data."""
         return self.own_data or self.root
+
+    def still_has(self, source: Source) -> bool:
+        """Whether a source is listed as it was. If not, its bad files betray a disk that has gone away."""
+        narrowed = copy.copy(self)
+        narrowed.selection = replace(self.selection, subjects=source.prefix[:1] or self.selection.subjects)
+        try:
+            return self.root.is_dir() and source in narrowed.sources()
+        except (GazeprepError, FileNotFoundError, NotADirectoryError):
+            return False
 
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
         """Whether a recording's media are known to be there, though the annotations do not list it.

@@ -1,7 +1,6 @@
 """From the shards' records to a store's label arrays and log."""
 
 import dataclasses
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -41,11 +40,6 @@ class Assembly:
     def problems(self) -> list[Problem]:
         """The bad media, as the log lists them."""
         return [dataclasses.replace(fault, samples=samples) for fault, samples in self._faults.items()]
-
-    def completed(self) -> Attributes:
-        """The attributes of the complete store. The checksums cover every label and image, so they make its id."""
-        content = f"{self.attrs.fingerprint} {sorted(self.attrs.nodes.items())}"
-        return replace(self.attrs, complete=True, id=hashlib.sha256(content.encode()).hexdigest()[:16])
 
     def _batches(self) -> Iterator[dict[str, Array]]:
         views = Recipe.from_dict(self.attrs.recipe).views

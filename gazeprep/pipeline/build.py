@@ -16,6 +16,7 @@ from gazeprep.pipeline.cache import default_path, relatives
 from gazeprep.pipeline.cluster import connect
 from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.planner import Planner
+from gazeprep.pipeline.stamps import reader_hints
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe, RecipeOptions
 from gazeprep.store.card import info
@@ -60,11 +61,11 @@ def build(
     path = Path(out).expanduser().resolve() if out else default_path(recipe, release.own_data)
 
     workspace = Workspace(path)
-    with workspace.locked():
+    with workspace.locked(may_only_read=True), reader_hints(release, path):
         here = existing_store(path, options.overwrite)
         if here and not options.overwrite:
             _require_same_recipe(here, recipe)
-        if options.overwrite or not (here and here.attrs.complete):
+        if (options.overwrite and not options.keep_missing) or not (here and here.attrs.complete):
             _require_sources(release)
         destination = Destination(workspace, here, options, verify=options.recheck)
         with connect(options.workers, options.scheduler) as cluster:
@@ -98,9 +99,10 @@ def _require_same_recipe(store: Store, recipe: Recipe) -> None:
         differences = {name: pair for name, pair in differences.items() if name not in ("subjects", "splits")}
     if differences:
         named = [f"{name} is {_shown(old)} there, not {_shown(new)}" for name, (old, new) in differences.items()]
-        raise GazeprepError(
-            f"{store.path} has another recipe ({'; '.join(named)}). Choose another --out, or add --overwrite."
-        )
+        advice = "Choose another --out, or add --overwrite."
+        if differences.keys() <= {"subjects", "splits"}:
+            advice = f"To add to it, name its own as well, or none; their raw data may be gone. {advice}"
+        raise GazeprepError(f"{store.path} has another recipe ({'; '.join(named)}). {advice}")
 
 
 def _shown(value: object) -> str:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import lookup
 from gazeprep._util.names import name_list
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.options import ConvertOptions
 from gazeprep.pipeline.cluster import connect
 from gazeprep.pipeline.destination import Destination
-from gazeprep.pipeline.losses import require_same_copy
-from gazeprep.pipeline.plan import NONE, Action, Donor, Plan, rows_without_raw_data
-from gazeprep.pipeline.reuse import can_give, open_donor, require_known_arrays, take_from
+from gazeprep.pipeline.plan import Donor, Plan, new_rows
+from gazeprep.pipeline.reuse import open_donor, require_known_arrays, same_pixels
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe
 from gazeprep.revisions import revisions_for
+from gazeprep.status import Status
 from gazeprep.store.card import info
 from gazeprep.store.existing import existing_store
 from gazeprep.store.inventory import describe, require_rows_kept
@@ -28,7 +28,6 @@ from gazeprep.store.workspace import Workspace
 from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
-_OVERWRITE = "choose another place. If it is right, add --overwrite."
 
 
 @ConvertOptions.document
@@ -53,27 +52,19 @@ def convert(store: PathLike, out: PathLike, *, progress: bool = True, **given: A
         destination = Destination(workspace, here, options)
         in_place = destination.current if source.path == workspace.store else None
         donor = in_place or open_donor(source)
-        plan, source_rows = _plan(
-            donor, _recipe(source, options.codec, options.view), name_list(options.split), name_list(options.subjects)
-        )
+        plan = _plan(donor, options)
+        current = destination.current
         if here and not options.overwrite and here.recipe.differences(plan.recipe):
             raise GazeprepError(f"{here.path} is another store. Choose another place, or add --overwrite.")
-        if current := destination.current:
-            if not options.overwrite:
-                before = destination.stamps.origin_of(current.store)
-                require_same_copy(plan, current, before, source.path, False, _OVERWRITE)
-            if not options.drop_missing:
-                require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.dataset)
-
-        for earlier in destination.donors():
-            if can_give(earlier.store, plan):
-                take_from(plan, earlier)
-        rest = plan.rows["donor"] == NONE
-        plan.rows["donor"][rest], plan.rows["donor_row"][rest] = plan.donor_number(donor), source_rows[rest]
-        plan.rows["action"] = Action.TAKE
+        if current and not options.drop_missing:
+            follows = bool(destination.is_origin(current.store, source.path))
+            require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.dataset, follows)
+        if not in_place:
+            _take_finished_rows(plan, destination.donors())
         with connect(options.workers, options.scheduler) as cluster:
             cluster.require([source.path, workspace.folder])
-            Update(destination, cluster, plan, source.path, progress).run()
+            origin = destination.stamps.origin_of(source) if in_place else source.path
+            Update(destination, cluster, plan, origin, progress).run()
     log.info("%s", info(workspace.store).summary())
     return workspace.store
 
@@ -89,11 +80,20 @@ def _recipe(source: Store, codec: str | None, view: str | None) -> Recipe:
     return recipe.canonical()
 
 
-def _plan(
-    source: Donor, recipe: Recipe, splits: tuple[str, ...] | None, subjects: tuple[str, ...] | None
-) -> tuple[Plan, Array]:
-    """The plan of the selected rows, and their indices in the source."""
-    store = source.store
+def _take_finished_rows(plan: Plan, earlier: list[Donor]) -> None:
+    """Take the rows that earlier conversions have made from this very source."""
+    for donor in reversed(earlier):
+        if donor.store.attrs.made_from == plan.made_from and same_pixels(donor.store.recipe, plan.recipe):
+            found = lookup(plan.rows["key"], donor.rows["key"])
+            theirs = donor.rows[found]
+            usable = (found >= 0) & theirs["intact"] & (theirs["status"] != Status.NOT_WRITTEN)
+            plan.rows["donor"][usable], plan.rows["donor_row"][usable] = plan.donor_number(donor), found[usable]
+
+
+def _plan(source: Donor, options: ConvertOptions) -> Plan:
+    """The plan to take the selected rows from the source."""
+    store, splits, subjects = source.store, name_list(options.split), name_list(options.subjects)
+    recipe = _recipe(store, options.codec, options.view)
     [spans] = select_spans([store], splits, subjects)
     if not spans:
         raise GazeprepError(f"{store.path} has no rows in this selection")
@@ -106,8 +106,10 @@ def _plan(
         )
     recipe = replace(recipe, splits=splits or recipe.splits, subjects=subjects or recipe.subjects)
     revisions = {part: store.attrs.revisions.get(part, 1) for part in revisions_for(recipe, 1)}
-    plan = Plan(recipe, revisions, store.attrs.dataset, rows_without_raw_data(rows), store.attrs.extra)
+    plan = Plan(recipe, revisions, store.attrs.dataset, new_rows(0), store.attrs.extra)
+    plan.made_from = store.attrs.content_hash
+    plan.keep(source, indices)
     # Without a cut, the account of subjects that have no rows is kept too.
     everyone = {*store.log.skipped, *(problem.subject for problem in store.log.problems)}
     plan.carry_log(store, {span.subject for span in spans} if splits or subjects else everyone)
-    return plan, indices
+    return plan

@@ -1,7 +1,10 @@
 """What is at the place where a store is to be written: an earlier store, interrupted builds, and hints."""
 
+import os
 import uuid
 from pathlib import Path
+
+import xxhash
 
 from gazeprep.options import WritingOptions
 from gazeprep.pipeline.assembly import Assembly
@@ -56,9 +59,16 @@ class Destination:
             return [donor for donor in self.interrupted if donor.store.attrs.id.startswith(_AFRESH)]
         return [self.current, *self.interrupted] if self.current else self.interrupted
 
-    def new_build_name(self) -> str:
-        """The id that a store has until it is complete."""
-        return (_AFRESH if self.options.overwrite else "") + uuid.uuid4().hex[:16]
+    def new_build_name(self, origin: Path | None) -> str:
+        """The id that a store has until it is complete. It tells a later build where its rows came from."""
+        return f"{_AFRESH if self.options.overwrite else ''}{_place(origin)}-{uuid.uuid4().hex[:16]}"
+
+    def is_origin(self, store: Store, origin: Path) -> bool | None:
+        """Whether a store here was last made from `origin`; None if that is not known."""
+        if "-" in store.attrs.id:
+            return _place(origin) in store.attrs.id
+        before = self.stamps.origin_of(store)
+        return None if before is None else before == origin
 
     def target(self) -> Path:
         """Where to write: in place, unless something is there that must stay whole meanwhile."""
@@ -71,7 +81,7 @@ class Destination:
             self.stamps.store_id, self.stamps.origin, self._rows = attrs.id, str(origin), attrs.rows
         self.stamps.save(self.workspace, self._rows)
 
-    def confirm(self, plan: Plan, origin: Path) -> None:
+    def confirm(self, plan: Plan, origin: Path | None) -> None:
         """Note that the current store is up to date, and clear what no other command could still resume."""
         self.stamps.add(plan.rows)
         self.save_stamps(self.current.store.attrs if self.current else None, origin)
@@ -92,3 +102,7 @@ class Destination:
         finish_store(store.path, assembly.attrs, Log(), self.workspace.scratch)
         self.workspace.discard(records)
         return Store(store.path)
+
+
+def _place(origin: Path | None) -> str:
+    return xxhash.xxh32_hexdigest(os.fsencode(origin or ""))

@@ -11,50 +11,49 @@ from gazeprep.datasets.release import Release
 from gazeprep.errors import GazeprepError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.plan import NONE, Donor, Plan
-from gazeprep.pipeline.reuse import can_give, same_media
+from gazeprep.pipeline.reuse import can_give
 from gazeprep.pipeline.survey import Survey
 from gazeprep.status import Status
-from gazeprep.store.inventory import describe, has_content
+from gazeprep.store.inventory import describe, has_content, other_media
 
 log = logging.getLogger(__name__)
 
 
-def require_same_copy(plan: Plan, here: Donor, before: Path | None, now: Path, own_data: bool, advice: str) -> None:
-    """Refuse input that disagrees with the store, unless it is the store's own input, edited.
+def require_same_copy(plan: Plan, old: Donor, release: Release, is_origin: bool | None, before: Path | None) -> None:
+    """Refuse raw data that disagree with a store, unless they are the store's own, edited.
 
     Args:
         plan: With the content of every row that the store has too.
-        here: The store.
-        before: Where its rows came from, if that is known.
-        now: Where the plan's rows come from.
-        own_data: Whether these are a lab's own files, of which any share may be made anew.
-        advice: How to go on regardless, for the message.
+        old: A store that the plan replaces.
+        release: The raw data.
+        is_origin: Whether the store was made from this very folder or file; None if that is not known.
+        before: Where it was made from, for the message.
     """
-    found = lookup(here.rows["key"], plan.rows["key"])
-    common = has_content(here.rows) & (here.rows["digest"] != 0) & (found >= 0)
+    found = lookup(old.rows["key"], plan.rows["key"])
+    common = has_content(old.rows) & (old.rows["digest"] != 0) & (found >= 0)
     common[common] = plan.rows["media_size"][found[common]] >= 0
-    rows, theirs = plan.rows[found[common]], here.rows[common]
-    other_media, other_labels = np.zeros((2, len(here.rows)), bool)
-    is_known = (rows["media_digest"] != 0) & ((theirs["media_digest"] != 0) | (rows["source"] != NONE))
-    # A size that is all that the store knows, and that still fits, is no evidence against the file.
-    is_known &= (theirs["media_digest"] != 0) | (rows["media_size"] != theirs["media_size"])
-    other_media[common] = is_known & ~same_media(rows, theirs, here.store)
-    other_labels[common] = (rows["digest"] != theirs["digest"]) & can_give(here.store, plan)
-    other_frames = _exchanged_frames(plan.rows, here.rows)
-    differing, compared = other_media | other_labels | other_frames, common | other_frames
+    rows, theirs = plan.rows[found[common]], old.rows[common]
+    media, labels, frames = np.zeros((3, len(old.rows)), bool)
+    media[common] = other_media(rows, theirs)
+    if can_give(old.store, plan):  # other options or revisions read the annotations differently
+        labels[common] = rows["digest"] != theirs["digest"]
+        frames = _exchanged_frames(plan.rows, old.rows)
 
-    if before is None:
-        is_other_copy = _is_most_of_a_subject(here.rows, other_media | other_frames, compared)
-    elif before == now:
-        unrelated = (other_media & other_labels) | other_frames
-        is_other_copy = not own_data and _is_most_of_a_subject(here.rows, unrelated, compared)
-    else:
-        is_other_copy = bool(differing.any())
+    if is_origin is False:
+        is_other_copy = bool((media | labels | frames).any())
+    elif is_origin is None and not release.own_data:
+        is_other_copy = bool((media | frames).any())
+    elif is_origin and release.own_data:
+        is_other_copy = False
+    else:  # single retakes and corrections are edits, but not a new picture and new labels nearly everywhere
+        is_other_copy = _is_most_of_a_subject(old.rows, (media & labels) | frames, common | frames)
     if is_other_copy:
-        origin = f", which was made from {before}" if before not in (None, now) else ""
+        differing = old.rows[media | labels | frames]
+        origin = f", which was made from {before}" if before not in (None, release.origin) else ""
         raise GazeprepError(
-            f"{now} disagrees with {here.store.path}{origin}. It has other pictures or annotations for "
-            f"{differing.sum()} rows:{describe(here.rows[differing])}Nothing was changed. If it is other data, {advice}"
+            f"{release.origin} disagrees with {old.store.path}{origin}. It has other pictures or annotations for "
+            f"{len(differing)} rows:{describe(differing)}Nothing was changed. If it is other data, choose another "
+            "--out. If it is right, --accept-changes makes these rows from it."
         )
 
 
@@ -74,7 +73,7 @@ def _is_most_of_a_subject(rows: Array, marked: Array, among: Array) -> bool:
 
 
 def settle_missing(
-    plan: Plan, old: Donor, raw: Survey, release: Release, options: BuildOptions, keeps_absent: bool
+    plan: Plan, old: Donor, raw: Survey, release: Release, options: BuildOptions, keeps_absent: bool, edited: bool
 ) -> None:
     """Keep, drop or refuse the rows of a store that the raw data can no longer give.
 
@@ -86,11 +85,12 @@ def settle_missing(
         options: They hold the user's choice.
         keeps_absent: Whether rows whose files were merely deleted stay unasked. Labs build published releases a few
             subjects at a time, and delete those to make room.
+        edited: Whether the annotations are the store's own and sound, so that a line is gone only on purpose.
     """
     if options.drop_missing:
         return
     _require_no_hidden_rows(old, raw.plan.rows)
-    missing, absent = _missing_rows(plan, old, raw, release)
+    missing, absent = _missing_rows(plan, old, raw, release, edited)
     if not missing.any():
         return
     precious = missing & has_content(old.rows)
@@ -108,7 +108,7 @@ def settle_missing(
         log.warning("%d rows are kept from the store, though their raw data are gone or unreadable.", len(kept))
 
 
-def _missing_rows(plan: Plan, old: Donor, raw: Survey, release: Release) -> tuple[Array, Array]:
+def _missing_rows(plan: Plan, old: Donor, raw: Survey, release: Release, edited: bool) -> tuple[Array, Array]:
     """Two masks of the store's rows: those that cannot be made again, and those of them that are merely deleted."""
     rows, theirs = raw.plan.rows, old.rows
     known = (theirs["key"] != 0) & (theirs["status"] != Status.NOT_WRITTEN)
@@ -121,9 +121,11 @@ def _missing_rows(plan: Plan, old: Donor, raw: Survey, release: Release) -> tupl
 
     unlisted = known & (found < 0)
     if release.own_data:  # a renamed file is not lost
-        unlisted &= ~np.isin(theirs["media_digest"], rows["media_digest"][rows["media_digest"] != 0])
+        new = rows[~np.isin(rows["key"], theirs["key"]) & (rows["media_digest"] != 0)]
+        unlisted &= ~np.isin(theirs["media_digest"], new["media_digest"])
+        unlisted &= (theirs["media_digest"] != 0) | ~np.isin(theirs["media_size"], new["media_size"][new["size_tells"]])
     streams = set(theirs["stream"][unlisted].tolist())
-    gone = {stream for stream in streams if not release.holds_media(*stream)}
+    gone = {stream for stream in streams if not (edited and release.holds_media(*stream))}
     unread = {stream for stream in gone if not any(stream[:length] in raw.readable for length in range(4))}
     missing[unlisted] = [stream in gone for stream in theirs["stream"][unlisted].tolist()]
     absent[unlisted] = [stream in unread for stream in theirs["stream"][unlisted].tolist()]

@@ -31,7 +31,7 @@ PLANNED_ROW = np.dtype(
     [
         *IDENTITY,
         ("stamp", np.uint64),  # this and the next as in `datasets.frames.CONTENT`
-        ("modified", np.float64),
+        ("size_tells", bool),
         ("source", np.int32),  # an index into the plan's sources; NONE for a row without raw data
         ("source_row", np.int32),
         ("donor", np.int16),  # an index into the plan's donors; NONE if no store has this row
@@ -63,6 +63,7 @@ class Plan:
     donors: list[Donor] = field(default_factory=list)
     log: Log = field(default_factory=Log)  # of the annotations
     video_frames: int = 0  # how many lie between the first and the last row of each video
+    made_from: str = ""  # the content hash of the store that is being converted
     chosen_shard_size: int | None = None
 
     @property
@@ -81,7 +82,9 @@ class Plan:
 
     def keep(self, donor: Donor, rows: Array) -> None:
         """Add these rows of a donor as they are, in place of any planned rows with their keys."""
-        kept = rows_without_raw_data(donor.rows[rows])
+        kept = new_rows(len(rows))
+        for name, _ in IDENTITY:
+            kept[name] = donor.rows[name][rows]
         kept["donor"], kept["donor_row"], kept["action"] = self.donor_number(donor), rows, Action.TAKE
         merged = np.concatenate([self.rows[lookup(self.rows["key"], kept["key"]) < 0], kept])
         rank = {stream: number for number, stream in enumerate(sorted(set(merged["stream"].tolist())))}
@@ -105,12 +108,4 @@ def new_rows(count: int) -> Array:
     """Planned rows that come from nowhere yet."""
     rows = np.zeros(count, PLANNED_ROW)
     rows["source"] = rows["donor"] = NONE
-    return rows
-
-
-def rows_without_raw_data(stored: Array) -> Array:
-    """Rows of a store's inventory as planned rows."""
-    rows = new_rows(len(stored))
-    for name, _ in IDENTITY:
-        rows[name] = stored[name]
     return rows

@@ -9,7 +9,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
-from gazeprep.datasets.release import Release
+from gazeprep.datasets.registry import open_release
+from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
@@ -25,7 +26,6 @@ from gazeprep.recipe import Recipe
 from gazeprep.store.reader import Store
 
 log = logging.getLogger(__name__)
-_ACCEPT = "choose another --out. If it is right, --accept-changes makes these rows from it."
 
 
 @dataclass
@@ -49,18 +49,16 @@ class Planner:
         if current and not self.options.overwrite:
             _require_no_later_revision(current.store, raw.plan)
             require_known_arrays(current.store)
-            self._read_media(raw.plan, candidates(raw.plan, current))
-            if not self.options.accept_changes:
-                before, own_data = destination.stamps.origin_of(current.store), self.release.own_data
-                require_same_copy(raw.plan, current, before, self.release.origin, bool(own_data), _ACCEPT)
-        for old in replaced:
-            self._read_renamed_media(raw.plan, old)
-
         plan = copy.copy(raw.plan)
+        for old in replaced:
+            self._require_same_copy(raw.plan, old)
+            self._read_renamed_media(raw.plan, old)
         for old in replaced:
             if old is current or old.store.recipe.dataset == recipe.dataset:
                 keeps_absent = old is current and not self.options.overwrite and not self.release.own_data
-                settle_missing(plan, old, self._raw_of(old.store, raw), self.release, self.options, keeps_absent)
+                edited = destination.is_origin(old.store, self.release.origin) is not False and not plan.log.problems
+                of_old = self._raw_of(old.store, raw)
+                settle_missing(plan, old, of_old, self.release, self.options, keeps_absent, edited)
         _require_rows(self.release, plan)
 
         for donor in destination.donors():
@@ -71,6 +69,17 @@ class Planner:
                     Stamps.load(store.path).fill_in(plan.rows)
                 self._take(plan, open_donor(store))
         return plan
+
+    def _require_same_copy(self, plan: Plan, old: Donor) -> None:
+        theirs, ours, options = old.store.recipe, plan.recipe, self.options
+        if options.accept_changes or (options.overwrite and options.drop_missing):
+            return
+        if (theirs.dataset, theirs.prenormalized) != (ours.dataset, ours.prenormalized):
+            return  # the media are of another kind
+        is_origin = self.destination.is_origin(old.store, self.release.origin)
+        if is_origin is not None or old.store.attrs.complete:
+            self._read_media(plan, candidates(plan, old))
+            require_same_copy(plan, old, self.release, is_origin, self.destination.stamps.origin_of(old.store))
 
     def _take(self, plan: Plan, donor: Donor) -> None:
         if can_give(donor.store, plan):
@@ -107,10 +116,13 @@ class Planner:
             return Survey(replace(raw.plan, rows=new_rows(0)), set(), [])
         if self.options.drop_missing or old.is_selected_by(new):
             return raw
-        wider = copy.copy(self.release)
         names = ("protocol", "splits", "subjects", "cameras", "stride")
-        own = wider.selection.options | old.own_options
-        wider.selection = replace(wider.selection, options=own, **{name: getattr(old, name) for name in names})
+        own = self.release.selection.options | old.own_options
+        selection = Selection(options=own, **{name: getattr(old, name) for name in names})
+        try:
+            wider = open_release(old.dataset, self.release.origin, selection)
+        except GazeprepError:  # such as a subject that a table no longer has
+            return raw
         found = survey(self.workers, wider, old, True, self.progress)
         self.destination.stamps.fill_in(found.plan.rows)
         return found

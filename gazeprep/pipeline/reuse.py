@@ -9,7 +9,7 @@ from gazeprep.errors import StoreError
 from gazeprep.pipeline.plan import NONE, Action, Donor, Plan
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
-from gazeprep.store.inventory import inventory
+from gazeprep.store.inventory import inventory, other_media
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import label_columns
 from gazeprep.store.verify import find_bad_geometry, find_damage, noted_damage
@@ -50,12 +50,11 @@ def candidates(plan: Plan, donor: Donor) -> Array:
     return (rows["donor"] == NONE) & (np.isin(rows["key"], theirs["key"]) | maybe_renamed)
 
 
-def same_media(rows: Array, theirs: Array, store: Store) -> Array:
-    """For pairs of a planned row and a row of `store`, whether both come from the same picture or video."""
-    same = (rows["media_digest"] == theirs["media_digest"]) & (rows["media_digest"] != 0)
-    # Format 1 knows only sizes. They tell nothing of a fixed-length file that is newer than the store.
-    sized = (theirs["media_digest"] == 0) & (rows["source"] != NONE) & (rows["media_size"] == theirs["media_size"])
-    return np.asarray(same | (sized & (rows["modified"] <= store.written)))
+def _same_media(rows: Array, theirs: Array) -> Array:
+    """For pairs of a planned row and a store's, whether both come from the same picture or video."""
+    # Format 1 has no digests. The same size is taken as proof, where it tells anything.
+    proven = (theirs["media_digest"] != 0) | rows["size_tells"]
+    return np.asarray(proven & (rows["media_digest"] != 0) & ~other_media(rows, theirs))
 
 
 def take_from(plan: Plan, donor: Donor) -> None:
@@ -65,21 +64,19 @@ def take_from(plan: Plan, donor: Donor) -> None:
     _assign(plan, donor, found)
     if not (plan.recipe.box_noise or plan.recipe.occlusion):  # these are seeded by the key
         found = lookup(rows["label_digest"] ^ rows["media_digest"], theirs["label_digest"] ^ theirs["media_digest"])
-        _assign(plan, donor, np.where((rows["source"] != NONE) & (rows["media_size"] >= 0), found, -1))
+        _assign(plan, donor, np.where(rows["media_size"] >= 0, found, -1))
 
 
 def _assign(plan: Plan, donor: Donor, found: Array) -> None:
     """`found` has for each planned row the donor's row with the same annotations, or -1."""
     indices = np.flatnonzero((found >= 0) & (plan.rows["donor"] == NONE))
     rows, theirs = plan.rows[indices], donor.rows[found[indices]]
-    has_raw = rows["source"] != NONE
     same_labels = (rows["digest"] == theirs["digest"]) & (rows["label_digest"] == theirs["label_digest"])
-    usable = theirs["intact"] & (theirs["status"] != Status.NOT_WRITTEN) & same_media(rows, theirs, donor.store)
-    usable &= has_raw | (same_labels & (rows["status"] == theirs["status"]))
+    usable = theirs["intact"] & (theirs["status"] != Status.NOT_WRITTEN) & _same_media(rows, theirs)
 
     has_all_arrays = donor.store.columns.keys() >= label_columns(plan.recipe, plan.extra).keys()
-    action = np.where(has_raw & ~(same_labels & has_all_arrays), Action.RELABEL, Action.TAKE)
-    action[has_raw & np.isin(theirs["status"], BAD_MEDIA)] = Action.DECODE  # which tells the log what is wrong
+    action = np.where(same_labels & has_all_arrays, Action.TAKE, Action.RELABEL)
+    action[np.isin(theirs["status"], BAD_MEDIA)] = Action.DECODE  # which tells the log what is wrong
     taken = indices[usable]
     plan.rows["donor"][taken] = plan.donor_number(donor)
     plan.rows["donor_row"][taken] = found[taken]

@@ -2,7 +2,10 @@
 
 import io
 import os
+import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 from gazeprep._util.arrays import Array, lookup
 from gazeprep._util.durable import publish, write_file
 from gazeprep._util.outputs import starts_with
+from gazeprep.datasets.release import Release
 from gazeprep.store.reader import Store
 from gazeprep.store.workspace import Workspace
 
@@ -68,3 +72,14 @@ class Stamps:
 
 def _file(store: Path) -> Path:
     return store.with_name(f".{store.name}.stamps")
+
+
+@contextmanager
+def reader_hints(release: Release, store: Path) -> Iterator[None]:
+    """Give the reader a folder beside the store for its own hints. They go if the build leaves no store."""
+    folder = release.hints = store.with_name(f".{store.name}.gazeprep-hints")
+    try:
+        yield
+    finally:
+        if not store.exists():
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,5 @@
 """Reading a release on the workers. The driver learns only which rows there are, and their digests."""
 
-import copy
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
@@ -124,13 +123,7 @@ def read_source(release: Release, source: Source) -> Table:
 
 def require_present(release: Release, source: Source) -> None:
     """Tell bad files from a disk that has gone away: the source must still be listed as it was."""
-    narrowed = copy.copy(release)
-    narrowed.selection = replace(release.selection, subjects=source.prefix[:1] or release.selection.subjects)
-    try:
-        present = release.root.is_dir() and source in narrowed.sources()
-    except (GazeprepError, FileNotFoundError, NotADirectoryError):
-        present = False
-    if not present:
+    if not release.still_has(source):
         raise GazeprepError(
             f"{release.root / source.file} or its pictures vanished during the build: is the disk gone?"
         )

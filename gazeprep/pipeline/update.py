@@ -8,9 +8,9 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from gazeprep import __version__
-from gazeprep._util.arrays import lookup
 from gazeprep._util.progress import in_bytes, progress_bar
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import Pack
@@ -20,12 +20,13 @@ from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.losses import require_no_spoilt_rows
 from gazeprep.pipeline.plan import NONE, Action, Plan
-from gazeprep.pipeline.reuse import is_whole_shard
+from gazeprep.pipeline.reuse import is_whole_shard, same_pixels
 from gazeprep.pipeline.tasks import divide
 from gazeprep.pipeline.worker import Job, detector_device, write_shards
 from gazeprep.problems import Log
 from gazeprep.status import Status
 from gazeprep.store.attributes import Attributes
+from gazeprep.store.inventory import count_changes
 from gazeprep.store.schema import CONVENTIONS, FORMAT_VERSION, label_columns
 from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store
 
@@ -42,7 +43,7 @@ class Update:
         destination: Where the store goes, locked.
         workers: The cluster.
         plan: The rows.
-        origin: The raw data or the store that they come from.
+        origin: The raw data or the store that they come from, if that is known.
         progress: Whether to show a bar.
         release: The raw data, if any row is to be decoded or relabelled.
         pack: The detector's models, if the recipe has one.
@@ -53,7 +54,7 @@ class Update:
         destination: Destination,
         workers: Workers,
         plan: Plan,
-        origin: Path,
+        origin: Path | None,
         progress: bool,
         release: Release | None = None,
         pack: Pack | None = None,
@@ -77,21 +78,18 @@ class Update:
             raise GazeprepError(
                 f"{cause} while writing {destination.path} ({error}). Finished shards are kept: run the command again."
             ) from None
-        log.info("Rows: %d added, %d replaced, %d removed.", *changes)
+        log.info("%s", changes)
 
-    def _changes(self) -> tuple[int, int, int]:
-        """How many rows are added, replaced and removed."""
-        rows, current = self._plan.rows, self._destination.current
+    def _changes(self) -> str:
+        plan, current = self._plan, self._destination.current
         if current is None:
-            return len(rows), 0, 0
-        found = lookup(rows["key"], current.rows["key"])
-        if current.store.recipe.dataset != self._plan.recipe.dataset:
-            found[:] = -1
-        unchanged = (rows["donor"] == self._plan.donor_number(current)) & (rows["donor_row"] == found)
-        unchanged &= rows["digest"] == current.rows["digest"][found]
-        hidden = np.count_nonzero(current.rows["key"] == 0)  # by damage; new rows are taken to be these
-        staying = min(int(np.count_nonzero(found >= 0) + hidden), len(rows))
-        return len(rows) - staying, staying - int(unchanged.sum()), len(current.rows) - staying
+            return count_changes(plan.rows[:0], plan.rows)
+        old = current.rows.copy()
+        if current.store.recipe.dataset != plan.recipe.dataset:
+            old["key"] = ~old["key"]  # no row is the same
+        taken = plan.rows[plan.rows["donor"] == plan.donor_number(current)]
+        unchanged = int(np.sum(taken["digest"] == old["digest"][taken["donor_row"]]))
+        return count_changes(old, plan.rows, unchanged if same_pixels(current.store.recipe, plan.recipe) else 0)
 
     def _is_up_to_date(self) -> bool:
         plan, current = self._plan, self._destination.current
@@ -138,7 +136,7 @@ class Update:
             raise GazeprepError(_nothing_usable(assembly, plan))
         if destination.current and not destination.options.drop_missing:
             require_no_spoilt_rows(plan, assembly.rows["status"], destination.current)
-        attrs = assembly.completed()
+        attrs = replace(assembly.attrs, complete=True, id=assembly.attrs.content_hash)
         destination.stamps.add(plan.rows)
         destination.stamps.add(assembly.rows)
         destination.save_stamps()
@@ -190,13 +188,14 @@ class Update:
         plan = self._plan
         return Attributes(
             format_version=FORMAT_VERSION,
-            id=self._destination.new_build_name(),
+            id=self._destination.new_build_name(self._origin),
             rows=len(plan.rows),
             shard_size=plan.shard_size,
             label_chunk=min(len(plan.rows), LABEL_CHUNK),
             recipe=plan.recipe.to_dict(),
             fingerprint=plan.recipe.fingerprint,
             revisions=plan.revisions,
+            made_from=plan.made_from,
             labels=label_columns(plan.recipe, plan.extra),
             extra=plan.extra,
             dataset=plan.card,

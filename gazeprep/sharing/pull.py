@@ -20,7 +20,7 @@ from gazeprep.sharing.remote import NotFound, Remote
 from gazeprep.sharing.terms import terms
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
-from gazeprep.store.inventory import inventory, require_rows_kept
+from gazeprep.store.inventory import count_changes, inventory, require_rows_kept
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import LOG_GROUP
 from gazeprep.store.shards import index_bytes
@@ -64,8 +64,11 @@ def pull(
         _put_root(folder, root if repairing else _as_unfinished(root), scratch)
         fetched = _Copy(source, folder, scratch, workers).complete(progress)
         if not repairing:
-            if replaced and not drop_missing:
-                require_rows_kept(replaced, inventory(Store(folder)), wanted.recipe.dataset)
+            if replaced:
+                rows = inventory(Store(folder))
+                if not drop_missing:
+                    require_rows_kept(replaced, rows, wanted.recipe.dataset)
+                log.info("%s", count_changes(inventory(replaced), rows))
             _put_root(folder, root, scratch)
             _install(folder, workspace)
         damage_note(target).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """The root attribute `gazeprep`, which says what a store holds and how it is laid out."""
 
+import hashlib
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +30,7 @@ class Attributes(msgspec.Struct, frozen=True, kw_only=True):
     recipe: dict[str, Any]
     fingerprint: str  # of the recipe
     revisions: dict[str, int] = {}  # of the code that made the rows; 1 for whatever is not named
+    made_from: str = ""  # for a conversion, a hash of the store that it was made from
     labels: dict[NodeName, Column] = {}  # every array but the images
     extra: dict[NodeName, str]  # the data types of a lab's own columns
     dataset: dict[str, Any]  # title, licence, citation, head model and origin
@@ -37,6 +39,11 @@ class Attributes(msgspec.Struct, frozen=True, kw_only=True):
     versions: dict[str, str | None]  # of gazeprep and the libraries that wrote the store
     complete: bool = False
     nodes: dict[NodeName, int] = {}  # the checksum of each array's and group's metadata
+
+    @property
+    def content_hash(self) -> str:
+        """Of the recipe and the checksums, which cover every label and image."""
+        return hashlib.sha256(f"{self.fingerprint} {sorted(self.nodes.items())}".encode()).hexdigest()[:16]
 
 
 def parse_root(data: bytes, path: Path) -> tuple[Attributes, Recipe]:

@@ -66,6 +66,13 @@ def has_content(rows: Array) -> Array:
     return (rows["key"] != 0) & ~np.isin(rows["status"], [*BAD_MEDIA, Status.NOT_WRITTEN])
 
 
+def other_media(ours: Array, theirs: Array) -> Array:
+    """For pairs of rows, whether their pictures or videos are known to differ. Format 1 knows only their sizes."""
+    both_known = (ours["media_digest"] != 0) & (theirs["media_digest"] != 0)
+    other_digest = both_known & (ours["media_digest"] != theirs["media_digest"])
+    return np.asarray(other_digest | (ours["media_size"] != theirs["media_size"]))
+
+
 def describe(rows: Array) -> str:
     """Rows for a message, one subject a line: how many, and from which recordings."""
     by_subject: dict[str, Counter[str]] = {}
@@ -83,19 +90,34 @@ def _first_of(items: list[str], separator: str) -> str:
     return separator.join(items[:_LISTED] + more)
 
 
-def require_rows_kept(old: Store, new: Array, dataset: str) -> None:
+def require_rows_kept(old: Store, new: Array, dataset: str, follows_retakes: bool = False) -> None:
     """Refuse to replace a store by one that lacks some of its rows.
 
     Args:
         old: The store that would be replaced.
         new: The rows that will still be there, or that can be made again.
         dataset: The dataset that `new` belongs to.
+        follows_retakes: Whether a row with the same key but another picture stands for the old one.
     """
-    rows = inventory(old)
-    absent = (lookup(rows["key"], new["key"][has_content(new)]) < 0) | (old.recipe.dataset != dataset)
+    rows, new = inventory(old), new[has_content(new)]
+    found = lookup(rows["key"], new["key"])
+    absent = (found < 0) | (old.recipe.dataset != dataset)
+    if not follows_retakes:
+        absent[~absent] = other_media(rows[~absent], new[found[~absent]])
     lost = rows[absent & has_content(rows)]
     if len(lost):
         raise GazeprepError(
-            f"{old.path} has {len(lost)} rows that its replacement lacks:{describe(lost)}"
+            f"{old.path} has {len(lost)} rows that its replacement lacks, or has from other pictures:{describe(lost)}"
             "Choose another place, or give them up with --drop-missing."
         )
+
+
+def count_changes(old: Array, new: Array, unchanged: int = 0) -> str:
+    """Say how many rows a new store adds, replaces and removes. `unchanged` is how many stay the same."""
+    found = lookup(new["key"], old["key"])
+    hidden = np.count_nonzero(old["key"] == 0)  # by damage; new rows are taken to be these
+    staying = min(int(np.count_nonzero(found >= 0) + hidden), len(new))
+    # A row that only notes its missing file is as good as removed.
+    emptied = np.count_nonzero(has_content(old[found[found >= 0]]) & (new["media_size"][found >= 0] < 0))
+    replaced, removed = staying - unchanged - emptied, len(old) - staying + emptied
+    return f"Rows: {len(new) - staying} added, {replaced} replaced, {removed} removed."

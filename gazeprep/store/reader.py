@@ -90,11 +90,6 @@ class Store:
         return self.recipe.views
 
     @property
-    def written(self) -> float:
-        """When the store's root was written here, in seconds of the system's clock."""
-        return (self.path / "zarr.json" if self.path.is_dir() else self.path).stat().st_mtime
-
-    @property
     def shards(self) -> int:
         return math.ceil(self._rows / self.shard_size)
 

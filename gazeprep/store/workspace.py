@@ -61,13 +61,16 @@ class Workspace:
         self.scratch = self.folder / f"scratch-{uuid.uuid4().hex}"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, may_only_read: bool = False) -> Iterator[None]:
         """Be the store's only writer, after finishing or clearing what a dead one left.
+
+        Args:
+            may_only_read: Whether to go on without a lock or a scratch folder beside a store that is read-only.
 
         Raises:
             GazeprepError: The disk failed, or the work folder is the user's and has an entry that a writer needs.
         """
-        if not os.access(self.store.parent, os.W_OK) and self.store.exists():
+        if may_only_read and not os.access(self.store.parent, os.W_OK) and self.store.exists():
             yield  # a read-only cache can still be found up to date
             return
         try:

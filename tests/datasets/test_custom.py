@@ -156,7 +156,7 @@ def test_no_absolute_path_reaches_the_store(media, tmp_path, run_build):
     store = gazeprep.open_store(run_build(table, dataset="custom", mode="crop", fov=60))
     assert store["recording"].tolist() == ["..%2Foutside.jpg", "a.jpg", "gone.jpg"]
     assert store["status"].tolist() == [Status.OK, Status.OK, Status.MISSING_FILE]
-    assert {problem["line"] for problem in store.log["problems"]} >= {5, 6}
+    assert {problem.line for problem in store.log.problems} >= {5, 6}
     told = json.dumps([store.attrs, store.log])
     assert tmp_path.name not in told and "secret" not in told
 

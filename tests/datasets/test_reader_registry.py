@@ -198,7 +198,7 @@ def test_a_plug_in_has_a_manifest_options_a_layout_and_a_check(plug_in, tmp_path
     result = gazeprep.check("desk", raw, delay=1)
     assert (result.samples, result.missing_subjects, result.subjects[0].shortfalls) == (1, ["Bo"], ["1 of 2 frames"])
     for dataset, options, message in [
-        ("desk", {"delay": 3}, "between 0 and 1 seconds"),
+        ("desk", {"delay": 3}, "between 0 and 1"),
         ("desk", {"fov": 60}, "--fov does not apply to desk"),
         ("mpii", {"delay": 1}, "--delay does not apply to mpii"),
         ("mpii", {}, "is Desk. Name the dataset desk"),

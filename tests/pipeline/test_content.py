@@ -9,8 +9,10 @@ import pytest
 from PIL import Image
 
 import gazeprep
+from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline import planner, update
+from gazeprep.pipeline.digests import row_digests
 from support import rawfiles
 from support.own_data import colours, paint, write_labels
 from support.stores import arrays, assert_same_arrays, edit_field, file_states
@@ -122,3 +124,11 @@ def test_packed_bytes_do_not_depend_on_a_stores_history(mpii, run_build, tmp_pat
     copy = shutil.copytree(mpii, tmp_path / "copy")
     stores = [run_build(mpii, "grown"), run_build(copy, "fresh"), run_build(copy, "forced", overwrite=True)]
     assert len({gazeprep.pack(store, store.with_suffix(".zip")).read_bytes() for store in stores}) == 1
+
+
+def test_an_untouched_video_of_ones_own_is_not_read_for_its_frame_times(shared, tmp_path, monkeypatch):
+    release = open_release("custom", shared / "faces/conversation.mp4", make_selection(fov=60))
+    release.hints = tmp_path / "hints"
+    first = release.read(*release.sources())
+    monkeypatch.setattr("av.open", lambda *_, **__: 1 / 0)
+    assert len(first) == 433 and (row_digests(release.read(*release.sources()))[0] == row_digests(first)[0]).all()

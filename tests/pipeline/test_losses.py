@@ -2,12 +2,16 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import gazeprep
 from gazeprep import revisions
 from gazeprep.errors import GazeprepError
-from support.own_data import colours, paint, write_labels
+from gazeprep.pipeline import update
+from gazeprep.synth import VideoWriter
+from support.own_data import HEADER, colours, paint, write_labels
 from support.stores import arrays, assert_same_arrays, file_states
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -28,7 +32,7 @@ def test_a_toy_release_does_not_replace_the_real_subjects(mpii, run_build, tmp_p
     with pytest.raises(GazeprepError, match=rf"{toy} disagrees with {path}(.|\n)*p00: \d+ rows"):
         run_build(toy)
     with pytest.raises(GazeprepError, match=r"p01: 12 rows of day01, day03\n  p02: 12 rows(.|\n)*--drop-missing"):
-        run_build(toy, overwrite=True)
+        run_build(toy, overwrite=True, accept_changes=True)
     assert file_states(path) == before
 
 
@@ -131,6 +135,66 @@ def test_convert_and_pull_do_not_drop_rows_unasked(releases, run_build, cluster,
     }
     for name, write in writes.items():
         out = shutil.copytree(whole, tmp_path / name)
-        with pytest.raises(GazeprepError, match=r"24 rows that its replacement lacks:\n  p00: 12(.|\n)*--drop-missing"):
+        with pytest.raises(
+            GazeprepError, match=r"24 rows that its replacement lacks.*:\n  p00: 12(.|\n)*--drop-missing"
+        ):
             write(out)
         assert subjects(out) == ["p00", "p01", "p02"] and subjects(write(out, drop_missing=True)) == ["p01"]
+
+
+@pytest.fixture
+def blacked_out(mpii, tmp_path):
+    copy = shutil.copytree(mpii, tmp_path / "black")
+    for picture in sorted(copy.rglob("*.jpg"))[:2]:
+        Image.new("RGB", Image.open(picture).size).save(picture)
+    return copy
+
+
+def test_overwrite_does_not_put_other_pictures_in_place_of_the_only_copy(
+    mpii, blacked_out, run_build, cluster, tmp_path
+):
+    path, other = run_build(mpii).rename(tmp_path / "moved"), run_build(blacked_out, "other")
+    before = file_states(path)
+    for write in (
+        lambda **more: run_build(blacked_out, path, size=48, overwrite=True, **more),
+        lambda **more: gazeprep.convert(other, path, overwrite=True, scheduler=cluster, **more),
+        lambda **more: gazeprep.pull(other, path, overwrite=True, **more),
+    ):
+        with pytest.raises(GazeprepError, match=r"p00: 2 rows of day01"):
+            write()
+    assert file_states(path) == before
+    assert_same_arrays(write(drop_missing=True), other)
+
+
+def test_an_interrupted_build_is_not_finished_from_another_copy(mpii, blacked_out, run_build, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(update, "Assembly", lambda *_: 1 / 0)
+        run_build(mpii)
+    with pytest.raises(GazeprepError, match="disagrees"):
+        run_build(blacked_out, keep_missing=True)
+
+
+def test_a_typo_or_another_table_removes_no_row_unasked(lab, run_build, tmp_path):
+    table = tmp_path / "lab/labels.csv"
+    other = table.with_name("tuesday.csv")
+    other.write_text("".join(table.read_text().splitlines(keepends=True)[:2]))
+    table.write_text(table.read_text().replace("b.bmp,ann,60", "b.bmp,ann,6o"))
+    for raw in (table, other):
+        with pytest.raises(GazeprepError, match=r"rows of b\.bmp"):
+            run_build(raw, dataset="custom", mode="crop")
+
+
+def test_a_shorter_retake_replaces_a_video_and_a_damaged_one_does_not(run_build, tmp_path):
+    def film(frames):
+        with VideoWriter(tmp_path / "a.mp4", (64, 48)) as video:
+            for _ in range(frames):
+                video.write(np.full((48, 64, 3), 20 * frames, np.uint8))
+
+    (table := tmp_path / "labels.csv").write_text(f"{HEADER}\na.mp4,ann,60,16,8,48,40,5,10\n")
+    for frames in (4, 2):
+        film(frames)
+        images = gazeprep.open_store(run_build(table, dataset="custom", mode="crop"))["crop/image"][:]
+        assert len(images) == frames and abs(images.mean() - 20 * frames) < 3
+    (tmp_path / "a.mp4").write_bytes((tmp_path / "a.mp4").read_bytes()[:200])
+    with pytest.raises(GazeprepError, match=r"2 rows of a\.mp4"):
+        run_build(table, dataset="custom", mode="crop")

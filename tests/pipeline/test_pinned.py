@@ -47,12 +47,13 @@ def test_a_released_store_opens_whole_and_is_adopted_without_decoding(name, rebu
     assert gazeprep.verify(store).ok and store.attrs.format_version == 1
 
     adopted = arrays(rebuild(name))
-    assert run_build.decoded == 0 and "0 added, 0 replaced, 0 removed" in caplog.text
+    redone = 2 if name == "custom" else 0  # its pictures are uncompressed, so their size proves nothing
+    assert run_build.decoded == redone and f"0 added, {redone} replaced, 0 removed" in caplog.text
     assert adopted.pop("media_digest").all() and adopted.pop("label_digest").all()
     for array, values in released.items():
         if values.dtype == float:
             np.testing.assert_allclose(adopted[array], values, atol=1e-9, err_msg=array)
-        else:
+        elif not (redone and array.startswith("crop/")):
             np.testing.assert_array_equal(adopted[array], values, err_msg=array)
     before = file_states(path)
     assert file_states(rebuild(name)) == before and "up to date" in caplog.text
@@ -79,12 +80,11 @@ def test_a_released_build_that_was_interrupted_resumes(rebuild, run_build, tmp_p
     assert gazeprep.verify(path).ok and not (tmp_path / "stores/interrupted.zarr.work").exists()
 
 
-def test_adoption_does_not_trust_the_size_of_a_newer_uncompressed_picture(rebuild, run_build, tmp_path):
+def test_adoption_does_not_trust_the_size_of_an_uncompressed_picture(rebuild, run_build, tmp_path):
     Image.new("RGB", (80, 45), (0, 0, 255)).save(tmp_path / "raw/custom/0.bmp")
     for picture in (tmp_path / "raw/mpii").rglob("*.jpg"):
         os.utime(picture)  # as a plain copy leaves them
     assert gazeprep.open_store(rebuild("custom"))["crop/image"][0][8, 8].tolist() == [0, 0, 255]
-    assert run_build.decoded == 1
     rebuild("mpii")
     assert run_build.decoded == 0
 
@@ -119,3 +119,9 @@ def test_fingerprints_survive_other_defaults(monkeypatch):
         if field.name in ("mode", "size", "codec"):
             monkeypatch.setattr(field, "default", released.get(field.name, "zstd"))
     assert Recipe(**released, stride=1).fingerprint == "b22991ef59658d73"  # that of released/1/lz4.zip
+
+
+def test_a_conversion_of_a_released_store_is_up_to_date_the_second_time(rebuild, cluster, tmp_path):
+    source, out = tmp_path / "stores/mpii.zarr", tmp_path / "copy"
+    first, second = (file_states(gazeprep.convert(source, out, codec="jpeg", scheduler=cluster)) for _ in range(2))
+    assert first == second

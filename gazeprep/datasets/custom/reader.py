@@ -11,12 +11,15 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
+from zipfile import BadZipFile
 
 import numpy as np
 
+from gazeprep import __version__
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet, read_sheet
@@ -30,6 +33,7 @@ from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import KEY_FIELDS, Table
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.geometry import intrinsics_from_fov
+from gazeprep.media.content import stamp_of
 from gazeprep.media.headers import MediaError
 from gazeprep.media.video_index import probe_video
 
@@ -87,9 +91,13 @@ class Custom(Release):
         sources = (Source((_NAMES["subject"][2], key_field(media)), media) for media in media_below(self.root))
         return sorted(sources, key=lambda source: source.prefix)
 
+    def still_has(self, source: Source) -> bool:
+        """Without listing the whole folder again."""
+        return os.path.lexists(self.root / source.file)
+
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
         file = os.fsdecode(unquote_to_bytes(recording))
-        return self._is_table and os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
+        return os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
     def read(self, source: Source) -> Table:
         """The rows of the table, or of one picture or video. Raises BadFile for a table that is wrong as a whole."""
@@ -179,7 +187,7 @@ class Custom(Release):
 
     def _frames(self, columns: Columns, account: Account) -> Columns:
         """One row per frame, with what only the media can tell: how many frames, their times, and K from `fov`."""
-        probe = cache(lambda media: _probe(self.root / media))
+        probe = cache(lambda media: _probe(self.root / media, self.hints))
         frames = [columns["frame"][row : row + 1] for row in range(len(columns["frame"]))]
         for row in np.flatnonzero(columns["frame"] == _EVERY_FRAME).tolist():
             _, times, fault = probe(columns["media"][row])
@@ -220,12 +228,22 @@ def _require_data(raw: Path) -> None:
         raise GazeprepError(f'{raw} is not a CSV file, a picture or a video. Save a spreadsheet as "CSV UTF-8".')
 
 
-def _probe(path: Path) -> tuple[tuple[int, int] | None, Array, MediaError | None]:
-    """A video's upright size and frame times, or why it has none."""
+def _probe(path: Path, hints: Path | None) -> tuple[tuple[int, int] | None, Array, MediaError | None]:
+    """A video's upright size and frame times, or why it has none. That takes a whole read, so `hints` keeps them."""
+    stamp = stamp_of(path.stat()) if hints and os.path.isfile(path) else 0  # noqa: PTH113
+    hint = hints / f"{__version__}-{stamp:016x}.npz" if hints and stamp else None
+    with suppress(OSError, ValueError, EOFError, BadZipFile):
+        if hint:
+            with np.load(hint) as saved:
+                return tuple(saved["size"].tolist()), saved["times"], None
     try:
         header, times = probe_video(path)
     except MediaError as error:
         return None, np.empty(0), error
+    with suppress(OSError):  # the cache may be read-only
+        if hint:
+            hint.parent.mkdir(exist_ok=True)
+            np.savez(hint, size=header.size, times=times)
     return header.size, times, None
 
 
