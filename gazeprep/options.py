@@ -101,3 +101,42 @@ class ConvertOptions(WritingOptions, RowOptions):
 
     codec: str | None = option(None, "Encode the images with this codec.", choices=CODECS)
     view: str | None = option(None, "Keep this view alone.", choices=FACE_VIEWS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PullOptions(Options):
+    """All options of `pull`."""
+
+    workers: int = option(8, "Transfers at a time.", limits=(1, 64))
+    anonymous: bool = option(False, "S3: a public bucket, without credentials.")
+    endpoint_url: str | None = option(None, "S3: a server other than Amazon's.", metavar="URL")
+    overwrite: bool = option(False, "Replace another store at the destination once the copy is whole.")
+    drop_missing: bool = option(False, "Overwrite even if that store has rows that the copy lacks.")
+
+
+def _count_or_names(value: int | Names) -> int | Names:
+    return value if isinstance(value, int) else name_list(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SynthOptions(Options):
+    """All options of `synthesize`. The dataset's writer decides what is not given."""
+
+    subjects: int | Names = option(
+        None,
+        "A count, or names as in the release. After a lone numeric name, add a comma.",
+        metavar="N|A,B",
+        parse=_count_or_names,
+    )
+    cameras: int | Names = option(None, "A count, or names as in the release.", metavar="N|A,B", parse=_count_or_names)
+    recordings: int | Names = option(
+        None, "For each subject: a count, or names as in the release.", metavar="N|A,B", parse=_count_or_names
+    )
+    frames: int | None = option(
+        None, "For each subject, camera and recording; videos have 30 a second.", metavar="N", limits=(1, 9999)
+    )
+    independent: bool = option(False, "Videos for training: a fresh pose, target and light in each frame, no faults.")
+    seed: int = option(0, "Chooses the people and all that they do.", limits=(0, 2**32 - 1))
+    scale: float = option(1.0, "Shrink the pictures and their calibration.", metavar="F", limits=(0.05, 1))
+    noise: float = option(0.0, "Sensor noise; 1 gives files of the real size.", metavar="F", limits=(0, 10))
+    workers: int | None = option(None, "Threads, which do not change the result.", limits=(1, 256))

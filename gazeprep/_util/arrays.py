@@ -9,7 +9,7 @@ Array = NDArray[Any]
 
 
 def span_starts(*columns: Array) -> Array:
-    """Indices at which any of the equally long columns changes its value, and 0."""
+    """The indices at which any of the equally long `columns` (N,) changes its value, starting with 0."""
     changes = np.zeros(len(columns[0]), bool)
     changes[:1] = True
     for column in columns:
@@ -18,12 +18,12 @@ def span_starts(*columns: Array) -> Array:
 
 
 def finite_rows(values: Array) -> Array:
-    """For each row along the first axis, whether all its values are finite."""
+    """For each row of `values` (N, ...), whether all its numbers are finite, as (N,)."""
     return np.asarray(np.isfinite(values).all(axis=tuple(range(1, values.ndim))))
 
 
 def lookup(wanted: Array, among: Array) -> Array:
-    """For each wanted value its first index in `among`, or -1."""
+    """For each of `wanted` (N,) its first index in `among` (M,), or -1, as (N,)."""
     if not len(among):
         return np.full(len(wanted), -1)
     order = np.argsort(among, kind="stable")

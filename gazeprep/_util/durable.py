@@ -9,11 +9,13 @@ from gazeprep.errors import GazeprepError
 
 
 def sync_file(file: IO[bytes]) -> None:
+    """Wait until what was written to an open file is on disk."""
     file.flush()
     os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:
+    """Wait until a folder's list of names is on disk."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -22,6 +24,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_file(path: Path, data: bytes) -> None:
+    """Write a file, and wait until it is on disk. Only `publish` makes that atomic."""
     with path.open("wb") as file:
         file.write(data)
         sync_file(file)

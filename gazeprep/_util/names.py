@@ -6,7 +6,7 @@ Names = str | Iterable[str] | None
 
 
 def name_list(names: Names) -> tuple[str, ...] | None:
-    """ "a, b" or ["a", "b"] as a sorted tuple without repeats; None stays None."""
+    """Names given as "a, b" or ["a", "b"], as a sorted tuple without repeats. None stays None."""
     if names is None:
         return None
     parts = names.split(",") if isinstance(names, str) else names

@@ -2,13 +2,17 @@
 
 import csv
 import math
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from gazeprep._util.paths import PathLike
 
-def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """NaN and None become empty cells. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a UTF-8 CSV file with the column names `header`.
+
+    NaN and None become empty cells. Text that a spreadsheet would take for a formula gets a leading apostrophe.
+    """
     with Path(path).open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))

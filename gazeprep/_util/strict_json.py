@@ -6,7 +6,7 @@ from typing import Any
 
 
 def strict_json(content: Any) -> str:
-    """With null for NaN and infinity, which JSON does not have."""
+    """`content` as indented JSON, with null for NaN and infinity, and `str` of whatever else JSON does not have."""
     return json.dumps(json.loads(json.dumps(content, default=str), parse_constant=lambda _: None), indent=2)
 
 

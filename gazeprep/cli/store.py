@@ -1,9 +1,12 @@
 """Commands that look at a store."""
 
+import json
+from typing import Any
+
 import click
 
 import gazeprep
-from gazeprep.cli.options import json_option, show
+from gazeprep.cli.options import given, json_option, raw_option, show
 
 
 @click.command()
@@ -24,4 +27,16 @@ def verify(store: str, as_json: bool) -> None:
     raise SystemExit(0 if verdict.ok else 1)
 
 
-COMMANDS = [info, verify]
+@click.command()
+@click.argument("store")
+@click.option("--out", metavar="FILE", help="The page, if it is not to lie beside the store.")
+@raw_option
+@click.option("--calibration", metavar="FILE", help="Own media: the calibration file that the store was built with.")
+@json_option
+def report(store: str, as_json: bool, **values: Any) -> None:
+    """Write one self-contained HTML page about a store."""
+    path = gazeprep.report(store, **given(values))
+    click.echo(json.dumps({"report": str(path)} | gazeprep.info(store).to_dict(), indent=2) if as_json else path)
+
+
+COMMANDS = [info, verify, report]

@@ -1,6 +1,7 @@
 """GazeHub's folders: JPEG files under Image/, and under Label/ lines whose fields are read by position."""
 
 import operator
+import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
@@ -13,29 +14,37 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output
 from gazeprep._util.threads import in_threads
-from gazeprep.exports.samples import Faces, Part
+from gazeprep.datasets.manifest import Exports
+from gazeprep.exports.formats import GAZEHUB_HEADERS, GazeHubOptions
+from gazeprep.exports.samples import Faces, Part, Samples
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, mirror_gaze, rotate
+from gazeprep.view_table import get_view
 
-HEADERS = {
-    "mpii": "Face Left Right Origin WhichEye 3DGaze 3DHead 2DGaze 2DHead Rmat Smat GazeOrigin",
-    "eyediap": "Face Left Right metapath 3DGaze 3DHead 2DGaze 2DHead Rvec Svec GazeOrigin",
-    "xgaze": "face gaze head origin cam_index frame_index normmat",
-}
-EYE_VIEWS = ("eye_right", "eye_left")  # GazeHub's `left` and `right`, which are the picture's sides
+_EYES = ("eye_right", "eye_left")  # GazeHub's `left` and `right`, which are the picture's sides
 _DISTANCE_MM = 600  # GazeHub's; with its focal length of 960 at 224 px it frames the norm view exactly
-_BATCH = 32
-Job = Callable[[], int]
+_BATCH, _MOST_THREADS = 32, 8
 Fields = dict[str, list[str]]
 
 
-def write_gazehub(
-    faces: Faces, parts: list[Part], output: Output, layout: str, threads: int
-) -> Generator[int, None, None]:
-    """Yields the number of samples as they are written."""
+def leave_out(samples: Samples, options: GazeHubOptions) -> None:
+    """Drop the samples without gaze, unless the layout can do without that field."""
+    if _layout(samples.rules, options) == "xgaze":
+        samples.separate_unlabelled()
+    else:
+        samples.drop_unlabelled()
+
+
+def write(faces: Faces, parts: list[Part], output: Output, options: GazeHubOptions) -> Generator[int, None, None]:
+    """Write the pictures and label files of `parts`, and yield the number of samples as they are written."""
+    layout, threads = _layout(faces.rules, options), options.workers or min(os.cpu_count() or 1, _MOST_THREADS)
     if any(output.folder.glob("[!.]*")):  # in an empty folder no name can be taken
         for _, images, labels, files in _places(faces, parts, layout):
             output.claim([labels.as_posix(), *(f"{images}/{name}" for names in files for name in names)])
     yield from in_threads(operator.call, _jobs(faces, parts, output.drafts, layout), threads)
+
+
+def _layout(rules: Exports, options: GazeHubOptions) -> str:
+    return options.layout or rules.gazehub_layout or "mpii"  # the layout that most trainers read
 
 
 def _places(faces: Faces, parts: list[Part], layout: str) -> Iterator[tuple[Part, Path, Path, list[list[str]]]]:
@@ -43,7 +52,7 @@ def _places(faces: Faces, parts: list[Part], layout: str) -> Iterator[tuple[Part
     several_splits = len({part.split for part in parts}) > 1
     written: Counter[Path] = Counter()  # samples in each label file; their pictures are numbered on from there
     for part in parts:
-        subject = f"p{part.subject}" if faces.store.recipe.dataset == "eyediap" else part.subject
+        subject = faces.rules.gazehub_subject_prefix + part.subject
         if layout == "xgaze":
             images, labels = Path("Image", part.split), Path("Label", f"{part.split}.label")
             folders = [subject, f"{subject}/left", f"{subject}/right"]
@@ -58,7 +67,7 @@ def _places(faces: Faces, parts: list[Part], layout: str) -> Iterator[tuple[Part
         written[labels] += len(part)
 
 
-def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[Job]:
+def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[Callable[[], int]]:
     """The calls that write the pictures. Labels are written here, in order, while those calls run."""
     for part, images, labels, files in _places(faces, parts, layout):
         for first_file in (labels, *(images / names[0] for names in files)):
@@ -72,9 +81,9 @@ def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[
             file.writelines(" ".join(line) + "\n" for line in zip(*fields.values(), strict=True))
 
 
-def _image_jobs(faces: Faces, part: Part, root: Path, files: list[list[str]]) -> Iterator[Job]:
+def _image_jobs(faces: Faces, part: Part, root: Path, files: list[list[str]]) -> Iterator[Callable[[], int]]:
     store, rows, mirrored = faces.store, part.rows.tolist(), part.mirrored.tolist()
-    crcs = {view: store.read(f"{view}/crc", part.rows).tolist() for view in (faces.view, *EYE_VIEWS)[: len(files)]}
+    crcs = {view: store.read(f"{view}/crc", part.rows).tolist() for view in (faces.view, *_EYES)[: len(files)]}
     as_stored = store.recipe.codec == "jpeg" and faces.size == store.recipe.size
 
     def face(index: int) -> bytes:
@@ -84,7 +93,7 @@ def _image_jobs(faces: Faces, part: Part, root: Path, files: list[list[str]]) ->
         return _jpeg(cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
 
     def eye(index: int, side: int) -> bytes:
-        view = EYE_VIEWS[side ^ mirrored[index]]
+        view = _EYES[1 - side if mirrored[index] else side]
         grey = cv2.cvtColor(store.image(f"{view}/image", rows[index], crcs[view][index]), cv2.COLOR_RGB2GRAY)
         return _jpeg(cv2.equalizeHist(cv2.flip(grey, 1) if mirrored[index] else grey))
 
@@ -114,8 +123,8 @@ def _xgaze_fields(faces: Faces, part: Part, files: list[list[str]]) -> Fields:
         [*map(str, part.frame.tolist())],
         _numbers(faces.label("rotation", part)),
     ]
-    fields = dict(zip(HEADERS["xgaze"].split(), values, strict=True))
-    if not part.labelled.all():
+    fields = dict(zip(GAZEHUB_HEADERS["xgaze"].split(), values, strict=True))
+    if not part.labelled:
         del fields["gaze"]
     return fields | dict(zip(("left", "right"), files[1:], strict=False))
 
@@ -126,15 +135,15 @@ def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str
     gaze, head = faces.label("gaze", part), faces.label("head", part)
     rotation, origin = store.read(f"{faces.view}/rotation", part.rows), store.read("camera/origin", part.rows)
     scale = np.ones((len(part), 3))
-    if faces.view == "norm":
-        centre = origin if store.recipe.detector == "gt" else store.read("detection/origin", part.rows)
+    if get_view(faces.view).needs_pose:
+        centre = store.read("detection/origin", part.rows) if store.recipe.detects else origin
         scale[:, 2] = _DISTANCE_MM / np.linalg.norm(centre, axis=1)
     origin = scale * rotate(rotation, origin)
     origin[part.mirrored] = mirror_gaze(origin[part.mirrored])
     values = [
         *files,
         *[["none"] * len(part)] * (3 - len(files)),
-        [_origin_name(key) for key in store.read("key", part.rows)],
+        [_origin_name(key, faces.rules) for key in store.read("key", part.rows)],
         *([["right" if flag else "left" for flag in part.mirrored]] if layout == "mpii" else []),
         _numbers(gaze),
         _numbers(matrix_to_rotvec(head)),
@@ -144,15 +153,13 @@ def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str
         _numbers(scale),
         _numbers(origin),
     ]
-    return dict(zip(HEADERS[layout].split(), values, strict=True))
+    return dict(zip(GAZEHUB_HEADERS[layout].split(), values, strict=True))
 
 
-def _origin_name(key: str) -> str:
-    dataset, _, recording, camera, frame = key.split("/")
-    if dataset == "mpii":
-        return f"{recording}/{int(frame):04d}.jpg"
-    if dataset == "eyediap":
-        return f"{recording}{'' if camera == 'vga' else f'_{camera}'}_{int(frame) + 1}"
+def _origin_name(key: str, rules: Exports) -> str:
+    _, _, recording, camera, frame = key.split("/")
+    if pattern := rules.gazehub_origin.get(camera):
+        return pattern.format(recording=recording, frame=int(frame), frame_from_1=int(frame) + 1)
     return quote(f"{recording}/{camera}/{frame}")
 
 

@@ -2,43 +2,49 @@
 
 import hashlib
 import logging
-import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep.datasets.manifest import load_manifest
-from gazeprep.errors import UsageError
+from gazeprep._util.paths import PathLike
+from gazeprep.datasets.manifest import Exports, find_manifest
+from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.geometry import mirror_gaze, mirror_rotation
-from gazeprep.store.reader import RowSpan, Store
+from gazeprep.store.reader import RowSpan, Store, rows_of
 
 log = logging.getLogger(__name__)
-XGAZE_CAMERAS = 18
 
 
 @dataclass(frozen=True)
 class Part:
-    """The samples of one subject in one split. The arrays have an entry for each."""
+    """N samples of one subject in one split, either all with gaze or all without.
 
-    split: str  # this and the subject are safe as file names
+    Attributes:
+        split: The split, spelt so that it is safe as a file name.
+        subject: The subject, spelt likewise.
+        labelled: Whether the samples have gaze.
+        rows: (N,) their rows in the store.
+        camera: (N,) their cameras' numbers, from 0.
+        frame: (N,) their frame numbers.
+        mirrored: (N,) whether each is flipped from left to right.
+    """
+
+    split: str
     subject: str
+    labelled: bool
     rows: Array
-    camera: Array  # numbers from 0
+    camera: Array
     frame: Array
-    labelled: Array
     mirrored: Array
 
     def __len__(self) -> int:
         return len(self.rows)
-
-    def take(self, which: Array | slice) -> "Part":
-        arrays = (self.rows, self.camera, self.frame, self.labelled, self.mirrored)
-        return Part(self.split, self.subject, *(array[which] for array in arrays))
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,11 @@ class Faces:
 
     store: Store
     view: str
-    size: int
+    size: int  # pixels
+    rules: Exports  # of the store's dataset
 
     def image(self, row: int, crc: int, mirrored: bool) -> Array:
+        """The (size, size, 3) RGB face of a good row, whose image has the checksum `crc`."""
         image = self.store.image(f"{self.view}/image", row, crc)
         if self.size != len(image):
             method = cv2.INTER_AREA if self.size < len(image) else cv2.INTER_LINEAR
@@ -57,87 +65,105 @@ class Faces:
         return cv2.flip(image, 1) if mirrored else image
 
     def label(self, name: str, part: Part) -> Array:
-        """`gaze`, `head` or `rotation`."""
+        """The view's `gaze` (N, 3), `head` (N, 3, 3) or `rotation` (N, 3, 3) for the samples of `part`."""
         values = self.store.read(f"{self.view}/{name}", part.rows)
         values[part.mirrored] = (mirror_gaze if name == "gaze" else mirror_rotation)(values[part.mirrored])
         return values
 
 
 class Samples:
-    """The good rows of some spans. Each step that leaves rows out counts them by reason."""
+    """The good rows of some spans. Each step that leaves rows out counts them by reason.
+
+    Args:
+        store: The store.
+        spans: The rows to start from.
+        views: The views that a row must have. The first is the face.
+
+    Attributes:
+        rules: What other programs expect of this dataset's files.
+        cameras: The number of each camera.
+        subjects: Each subject's name in the files.
+        left_out: The number of samples by reason.
+    """
 
     def __init__(self, store: Store, spans: list[RowSpan], views: Sequence[str]):
-        self._store = store
+        self._store, self._manifest = store, find_manifest(store.recipe.dataset)
+        self.rules = self._manifest.exports if self._manifest else Exports()
         self.left_out: Counter[str] = Counter()
-        self.cameras = _camera_numbers(store, spans)
+        present = sorted({span.camera_id for span in spans})
+        self._all_cameras = self._manifest.cameras if self._manifest and self._manifest.cameras else present
+        self.cameras = {name: self._all_cameras.index(name) for name in present}
         self.subjects = safe_names(span.subject for span in spans)
         splits = safe_names(span.split for span in spans)
-        grouped = defaultdict(list)
-        for span in spans:
-            grouped[span.split, span.subject].append(span)
-        good = np.logical_and.reduce([store.read(f"{view}/status") == 0 for view in views])
-        frame, labelled = store.read("frame"), finite_rows(store.read(f"{views[0]}/pitchyaw"))
-        self.parts = []
-        for (split, subject), own in sorted(grouped.items(), key=lambda item: self._rank(*item[0])):
-            rows = np.concatenate([np.arange(span.start, span.stop) for span in own])
-            camera = np.repeat([self.cameras[span.camera_id] for span in own], [span.stop - span.start for span in own])
-            mirrored = np.zeros(len(rows), bool)
-            part = Part(splits[split], self.subjects[subject], rows, camera, frame[rows], labelled[rows], mirrored)
-            if store.recipe.dataset == "xgaze":  # a store goes camera by camera, its files frame by frame
-                part = part.take(np.lexsort((part.camera, part.frame)))
-            self.parts.append(part)
-        self._keep([good[part.rows] for part in self.parts], "failed")
+
+        spans = sorted(spans, key=self._file_order)
+        table = pd.DataFrame(
+            [(splits[span.split], self.subjects[span.subject], self.cameras[span.camera_id]) for span in spans],
+            columns=["split", "subject", "camera"],
+        )
+        table["file"] = table.groupby(["split", "subject"], sort=False).ngroup()
+        rows = rows_of(spans)
+        self._table = table.loc[table.index.repeat([len(span) for span in spans])].assign(
+            rows=rows,
+            frame=store.read("frame", rows),
+            unlabelled=~finite_rows(store.read(f"{views[0]}/pitchyaw", rows)),
+            mirrored=False,
+        )
+        self._keep(np.all([store.good(view, rows) for view in views], axis=0), "failed")
+        if self.rules.whole_frames:  # a store goes camera by camera, but these files frame by frame
+            self._table = self._table.sort_values(["frame", "camera"])
 
     def __len__(self) -> int:
-        return sum(map(len, self.parts))
+        return len(self._table)
 
-    def follow_lists(self, folder: str | os.PathLike[str]) -> None:
-        """MPII's 45,000-sample protocol: the lists choose, order, repeat and mirror the rows."""
-        from gazeprep.datasets.sample_lists import read_sample_lists
-
-        if self._store.recipe.dataset != "mpii":
-            raise UsageError(f"sample lists belong to mpii, but {self._store.path} is {self._store.recipe.dataset}")
-        lists = defaultdict(list)
-        for key, mirrored in read_sample_lists(folder):
-            lists[key.split("/")[1]].append((key, mirrored))
-        parts = []
-        for part in self.parts:
-            place = {key: index for index, key in enumerate(self._store.read("key", part.rows))}
-            listed = [(place[key], mirrored) for key, mirrored in lists[part.subject] if key in place]
-            indices, flags = np.array(listed, int).reshape(-1, 2).T
-            self.left_out["listed_but_absent"] += len(lists[part.subject]) - len(listed)
-            self.left_out["not_listed"] += len(part) - len(np.unique(indices))
-            parts.append(replace(part.take(indices), mirrored=flags.astype(bool)))
-        self.parts = [part for part in parts if len(part)]
+    def follow_lists(self, folder: PathLike) -> None:
+        """Let the dataset's evaluation lists in `folder` choose, order, repeat and mirror the rows."""
+        keys = self._store.read("key", self._table["rows"].to_numpy())
+        listed = apply_sample_lists(folder, self._store.recipe.dataset, keys)
+        subjects = {key.split("/")[1] for key in keys}
+        self.left_out["listed_but_absent"] += sum(key.split("/")[1] in subjects for key in listed.absent)
+        self.left_out["not_listed"] += len(keys) - len(np.unique(listed.positions))
+        self._table = self._table.iloc[listed.positions].assign(mirrored=listed.mirrored)
 
     def drop_unlabelled(self) -> None:
-        self._keep([part.labelled for part in self.parts], "unlabelled")
+        """Leave out the samples without gaze."""
+        self._keep(~self._table["unlabelled"], "unlabelled")
 
     def separate_unlabelled(self) -> None:
-        """A file has gaze for all its rows or for none, and so has a split: readers take a missing label for zero."""
-        with_gaze = {part.split for part in self.parts if part.labelled.any()}
-        parts = []
-        for part in self.parts:
-            split = f"{part.split}.unlabelled" if part.split in with_gaze else part.split
-            parts += [part.take(part.labelled), replace(part.take(~part.labelled), split=split)]
-        self.parts = [part for part in parts if len(part)]
+        """Move the samples without gaze out of each split that has gaze: readers take a missing label for zero."""
+        split, unlabelled = self._table["split"], self._table["unlabelled"]
+        moved = unlabelled & split.isin(split[~unlabelled])
+        self._table = self._table.assign(split=np.where(moved, split + ".unlabelled", split))
 
     def drop_partial_frames(self) -> None:
-        """Some readers take the camera from the row number, so one missing row would shift all that follow."""
-        count = len(self.cameras)
-        if count != XGAZE_CAMERAS:
-            log.warning("there are %d cameras, so readers that take the camera from row %% 18 will be wrong", count)
-        frames = [np.unique(part.frame, return_inverse=True, return_counts=True) for part in self.parts]
-        self._keep([counts[frame] == count for _, frame, counts in frames], "partial_frame")
+        """Leave out the frames that lack a camera: some readers take the camera from the row number."""
+        count, expected = len(self.cameras), len(self._all_cameras)
+        if count != expected:
+            message = "there are %d cameras, so readers that take the camera from row %% %d will be wrong"
+            log.warning(message, count, expected)
+        cameras_in_frame = self._table.groupby(["file", "unlabelled", "frame"])["camera"].transform("size")
+        self._keep(cameras_in_frame == count, "partial_frame")
 
-    def _keep(self, masks: list[Array], reason: str) -> None:
-        self.left_out[reason] += sum(int((~mask).sum()) for mask in masks)
-        self.parts = [part.take(mask) for part, mask in zip(self.parts, masks, strict=True) if mask.any()]
+    def parts(self) -> list[Part]:
+        """The samples that are left, divided and ordered as the files hold them."""
+        return [
+            Part(
+                split,
+                subject,
+                not unlabelled,
+                *(part[name].to_numpy() for name in ("rows", "camera", "frame", "mirrored")),
+            )
+            for (_, unlabelled, split, subject), part in self._table.groupby(["file", "unlabelled", "split", "subject"])
+        ]
 
-    def _rank(self, split: str, subject: str) -> tuple[str, int, str]:
-        """XGaze's leaderboard needs its official order, which is not sorted."""
-        official = load_manifest("xgaze").splits.get(split, ()) if self._store.recipe.dataset == "xgaze" else ()
-        return split, official.index(subject) if subject in official else len(official), subject
+    def _keep(self, mask: Array, reason: str) -> None:
+        self.left_out[reason] += int((~mask).sum())
+        self._table = self._table[mask]
+
+    def _file_order(self, span: RowSpan) -> tuple[str, int, str]:
+        """By name, unless a leaderboard needs the subjects in the manifest's order."""
+        official = self._manifest.splits.get(span.split, ()) if self._manifest and self.rules.whole_frames else ()
+        return span.split, official.index(span.subject) if span.subject in official else len(official), span.subject
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
@@ -150,10 +176,3 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
         kept = name and plain == name and spellings[name.lower()] == 1
         safe[name] = name if kept else f"{plain}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return safe
-
-
-def _camera_numbers(store: Store, spans: list[RowSpan]) -> dict[str, int]:
-    present = sorted({span.camera_id for span in spans})
-    if store.recipe.dataset not in ("xgaze", "eyediap", "eve"):
-        return {name: number for number, name in enumerate(present)}
-    return {name: load_manifest(store.recipe.dataset).cameras.index(name) for name in present}

@@ -13,7 +13,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output
 from gazeprep._util.threads import in_threads
-from gazeprep.exports.samples import Faces, Part
+from gazeprep.exports.formats import H5Options
+from gazeprep.exports.samples import Faces, Part, Samples
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw
 
 _BATCH = 8
@@ -21,14 +22,20 @@ _SPLIT_FILE = "train_test_split.json"
 _WORTH_PROCESSES = 2**29  # bytes of pixels; for less, starting a cluster costs more than it saves
 
 
-def write_xgaze_h5(
-    faces: Faces, parts: list[Part], output: Output, workers: int | None, scheduler: str | None
-) -> Generator[int, None, None]:
-    """Yields the number of samples as they are written."""
+def leave_out(samples: Samples, options: H5Options) -> None:
+    """Set the samples without gaze apart, and drop the frames that lack a camera where readers need whole ones."""
+    samples.separate_unlabelled()
+    if samples.rules.whole_frames and not options.partial_frames:
+        samples.drop_partial_frames()
+
+
+def write(faces: Faces, parts: list[Part], output: Output, options: H5Options) -> Generator[int, None, None]:
+    """Write a file for each of `parts` and the list of files, and yield the number of samples as they are written."""
     has_train = any(part.split == "train" for part in parts)
     folders = {"test_specific": "test_person_specific", "all": "all" if has_train else "train"}
-    prefix = "person_" if faces.store.recipe.dataset == "eyediap" else ""
-    names = [f"{folders.get(part.split, part.split)}/{prefix}{part.subject}.h5" for part in parts]
+    names = [
+        f"{folders.get(part.split, part.split)}/{faces.rules.h5_subject_prefix}{part.subject}.h5" for part in parts
+    ]
     output.claim([*names, _SPLIT_FILE])
     root = output.drafts
     jobs = [(part, root / name) for part, name in zip(parts, names, strict=True)]
@@ -41,12 +48,12 @@ def write_xgaze_h5(
     (root / _SPLIT_FILE).write_text(json.dumps(listing, indent=1))
 
     # HDF5 compresses under one lock for the whole process, so only processes add speed.
-    if scheduler or sum(map(len, parts)) * 3 * faces.size**2 > _WORTH_PROCESSES:
+    if options.scheduler or sum(map(len, parts)) * 3 * faces.size**2 > _WORTH_PROCESSES:
         from gazeprep.pipeline.cluster import connect, default_workers
 
-        processes = None if scheduler else min(workers or default_workers(), len(jobs))
+        processes = None if options.scheduler else min(options.workers or default_workers(), len(jobs))
         if processes != 1:
-            with connect(processes, scheduler) as cluster:
+            with connect(processes, options.scheduler) as cluster:
                 cluster.require([faces.store.path, root])
                 yield from (count for _, count in cluster.map(_write_whole_file, faces, jobs))
             return
@@ -54,7 +61,7 @@ def write_xgaze_h5(
         yield from _write_file(faces, part, path)
 
 
-class _Disk(io.FileIO):
+class _ErrorHoldingFile(io.FileIO):
     """Keeps a failed write from HDF5, which cannot close its file after one and crashes the process."""
 
     error: OSError | None = None
@@ -72,6 +79,7 @@ class _Disk(io.FileIO):
         return 0 if self.error else super().truncate(size)
 
     def check(self) -> None:
+        """Raise the error of a failed write, if there was one."""
         if self.error:
             raise self.error
 
@@ -86,14 +94,12 @@ def _write_file(faces: Faces, part: Part, path: Path) -> Iterator[int]:
     shape = (faces.size, faces.size, 3)
 
     def bgr_batch(start: int) -> Array:
-        batch = np.empty((min(_BATCH, len(part) - start), *shape), np.uint8)
-        for out, sample in zip(batch, samples[start : start + _BATCH], strict=True):
-            cv2.cvtColor(faces.image(*sample), cv2.COLOR_RGB2BGR, out)
-        return batch
+        images = (faces.image(*sample) for sample in samples[start : start + _BATCH])
+        return np.stack([cv2.cvtColor(image, cv2.COLOR_RGB2BGR) for image in images])
 
     # Readers open with swmr=True, which came with format 1.10. Each chunk is written once, so needs no cache.
-    with _Disk(path, "w+") as disk, h5py.File(disk, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
-        if part.labelled.all():
+    with _ErrorHoldingFile(path, "w+") as disk, h5py.File(disk, "w", libver=("v110", "v110"), rdcc_nbytes=0) as file:
+        if part.labelled:
             file["face_gaze"] = gaze_to_pitchyaw(faces.label("gaze", part))
         file["face_head_pose"] = head_to_pitchyaw(faces.label("head", part))
         file["face_mat_norm"] = faces.label("rotation", part)

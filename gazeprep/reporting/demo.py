@@ -1,7 +1,6 @@
-"""`gazeprep demo`: from nothing to four stores, a picture and reports, without a download."""
+"""`gazeprep demo`: from nothing to a store of each dataset, a picture and reports, without a download."""
 
 import logging
-import os
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,8 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output, output_folder
+from gazeprep._util.paths import PathLike
+from gazeprep.datasets.manifest import installed_manifests
 from gazeprep.options import WorkerOptions
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import default_workers, local_cluster
@@ -19,14 +20,9 @@ from gazeprep.reporting.page import render_page
 from gazeprep.reporting.pictures import spread_rows, view_picture
 from gazeprep.store.reader import Store, open_store
 from gazeprep.synth.release import synthesize
+from gazeprep.view_table import FACE_VIEWS
 
 log = logging.getLogger(__name__)
-_RELEASES: dict[str, dict[str, Any]] = {
-    "mpii": {"frames": 16},
-    "eyediap": {"frames": 31, "recordings": 2},
-    "eve": {"frames": 21, "cameras": 2, "scale": 0.5},
-    "xgaze": {"scale": 0.15},
-}
 _PICTURE = "faces.jpg"
 _MOST_WORKERS = 4  # more would take longer to start than to work
 _PAIRS, _SIDE, _GAP, _HEADING = 3, 192, 12, 30
@@ -34,11 +30,14 @@ _PAIRS, _SIDE, _GAP, _HEADING = 3, 192, 12, 30
 
 @dataclass(frozen=True)
 class Demo:
+    """The paths that `demo` wrote: one picture, and by dataset the stores and their reports."""
+
     picture: Path
     stores: dict[str, Path]
     reports: dict[str, Path]
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields, for JSON."""
         return dict(vars(self))
 
     def __str__(self) -> str:
@@ -50,18 +49,28 @@ class Demo:
         return "\n".join(line for title, paths in lists.items() for line in (f"{title}:", *map(str, paths)))
 
 
-def demo(out: str | os.PathLike[str] = "demo", *, workers: int | None = None, scheduler: str | None = None) -> Demo:
-    """Synthesize and build all four datasets in the folder `out`, which may be that of an earlier demo."""
+def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str | None = None) -> Demo:
+    """Synthesize and build each dataset whose manifest has demo options, and show the result.
+
+    Args:
+        out: The folder, which may be that of an earlier demo.
+        workers: The number of local processes.
+        scheduler: The address of a Dask cluster to use instead.
+
+    Returns:
+        The paths of the stores, the reports and a picture of faces.
+    """
     WorkerOptions(workers=workers, scheduler=scheduler)  # checks them
-    pages = {dataset: f"{dataset}.html" for dataset in _RELEASES}
+    releases = {name: it.synth["demo"] for name, it in installed_manifests().items() if "demo" in it.synth}
+    pages = {dataset: f"{dataset}.html" for dataset in releases}
     with output_folder(out, "demo", [_PICTURE, *pages.values()]) as output:
         root = output.folder
-        stores = {dataset: root / "stores" / f"{dataset}.zarr" for dataset in _RELEASES}
+        stores = {dataset: root / "stores" / f"{dataset}.zarr" for dataset in releases}
         for dataset, store in stores.items():
             _require_no_real_data(output, dataset, store)
         processes = workers or min(default_workers(), _MOST_WORKERS)
         with nullcontext(scheduler) if scheduler else local_cluster(processes) as address:
-            for dataset, options in _RELEASES.items():
+            for dataset, options in releases.items():
                 raw = root / "raw" / dataset
                 log.info("%s: a synthetic release in %s", dataset, raw)
                 if not raw.exists():
@@ -83,11 +92,11 @@ def _require_no_real_data(output: Output, dataset: str, store: Path) -> None:
 
 def _strip(store: Store) -> Array:
     """Some rows side by side, each as its crop and its normalized face."""
-    pair = 2 * _SIDE + _GAP
+    pair = len(FACE_VIEWS) * _SIDE + _GAP
     strip = np.full((_HEADING + _SIDE + _GAP, _GAP + _PAIRS * pair, 3), 255, np.uint8)
     for place, row in enumerate(spread_rows(store, _PAIRS).tolist()):
-        for offset, view in ((0, "crop"), (_SIDE, "norm")):
-            left = _GAP + place * pair + offset
+        for column, view in enumerate(FACE_VIEWS):
+            left = _GAP + place * pair + column * _SIDE
             strip[_HEADING:-_GAP, left : left + _SIDE] = view_picture(store, view, row, _SIDE)
             title = f"{store.attrs.dataset['title']}, {view}" if left == _GAP else view
             cv2.putText(strip, title, (left, _HEADING - 8), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)

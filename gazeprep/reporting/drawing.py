@@ -13,9 +13,14 @@ _FAR = 2**20  # pixels; OpenCV's fixed-point coordinates overflow not far beyond
 
 
 def draw_gaze(image: Array, start: Array, gaze: Array, length: float, colour: Colour = GAZE_COLOUR) -> None:
-    """An arrow from the pixel `start`; it is `length` pixels long for a gaze across the line of sight.
+    """Draw a gaze as an arrow.
 
-    Give `gaze` in the frame of a camera that looks at `start`, as every view's is: eye contact is then a dot.
+    Args:
+        image: (H, W, 3) RGB.
+        start: (2,) the pixel of the gaze's origin.
+        gaze: (3,) in the frame of a camera that looks at `start`, as every view's does. Eye contact is then a dot.
+        length: The arrow's length in pixels for a gaze across the line of sight.
+        colour: RGB.
     """
     if not np.isfinite(gaze).all():
         return
@@ -27,7 +32,10 @@ def draw_gaze(image: Array, start: Array, gaze: Array, length: float, colour: Co
 
 
 def draw_head(image: Array, start: Array, head: Array, length: float) -> None:
-    """The head's axes: red toward the subject's left, green toward the chin, blue out of the face."""
+    """Draw the axes of the rotation `head` (3, 3) from the pixel `start` (2,), each up to `length` pixels long.
+
+    Red points to the subject's left, green to the chin, and blue out of the face.
+    """
     for axis, colour in _AXES:
         _stroke(image, np.stack([start, start + (head @ axis)[:2] * length]), colour, length / 25)
 

@@ -33,10 +33,16 @@ def report(
     raw: PathLike | None = None,
     calibration: PathLike | None = None,
 ) -> Path:
-    """Write the page, by default beside the store, and return its path.
+    """Write one self-contained HTML page about a store.
 
-    Raw frames come from `raw`, or else from the default raw location if the release is there. `calibration` is the
-    file that a custom store was built with.
+    Args:
+        store: The store, or its path.
+        out: The page; by default NAME.report.html beside the store.
+        raw: The release, to show raw frames. By default the usual raw location, if the release is there.
+        calibration: The calibration file that a custom store was built with.
+
+    Returns:
+        The page's path.
     """
     store = open_store(store)
     file = out or store.path.with_name(f"{store.path.stem}.report.html")
@@ -52,7 +58,7 @@ def _is_report(file: Path) -> bool:
 
 def render_page(store: Store, raw: PathLike | None, calibration: PathLike | None = None) -> bytes:
     """The page that `report` writes."""
-    good = {view: store.read(f"{view}/status") == 0 for view in store.views}
+    good = {view: store.good(view) for view in store.views}
     faces, rows = face_views(store), spread_rows(store, _SAMPLES)
     frames = _raw_frames(store, rows, raw, calibration)
 

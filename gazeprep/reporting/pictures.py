@@ -8,32 +8,44 @@ from gazeprep.geometry import crop_rotation, project, resize_warp, transform_pix
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 from gazeprep.store.reader import Store
+from gazeprep.view_table import FACE_VIEWS, get_view
 
-_OUTLINES = {"crop": (255, 255, 255), "norm": (255, 110, 220)}
+_WHITE, _PINK = (255, 255, 255), (255, 110, 220)
 
 
 def face_views(store: Store) -> list[str]:
-    return [view for view in ("crop", "norm") if view in store.views]
+    """The store's views that show the whole face."""
+    return [view for view in FACE_VIEWS if view in store.views]
 
 
 def spread_rows(store: Store, count: int) -> Array:
-    """Rows from all over the store, of those with the most good views, and with gaze if any has it."""
-    merit = 2 * np.sum([store.read(f"{view}/status") == 0 for view in store.views], axis=0)
-    merit += np.isfinite(store.read("camera/gaze")[:, 0])
-    rows = np.flatnonzero(merit == merit.max())
+    """Up to `count` rows from all over the store, of those with the most good views, and with gaze if any has it."""
+    rank = 2 * np.sum([store.good(view) for view in store.views], axis=0)
+    rank += np.isfinite(store.read("camera/gaze")[:, 0])
+    rows = np.flatnonzero(rank == rank.max())
     # One from each equal share, at random: a fixed step could fall on one camera every time.
     rng = np.random.default_rng(0)
     return np.array([rng.choice(share) for share in np.array_split(rows, min(count, len(rows)))])
 
 
 def view_picture(store: Store, view: str, row: int, width: int) -> Array:
-    """The patch of a good row, with the gaze from its origin and, for a face, the head's axes in a corner."""
+    """Draw a patch with the gaze from its origin and, for a face, the head's axes in a corner.
+
+    Args:
+        store: The store.
+        view: The view.
+        row: A row that is good in that view.
+        width: The picture's width in pixels.
+
+    Returns:
+        (H, width, 3) uint8, RGB.
+    """
     patch = store.image(f"{view}/image", row)
     scale = width / patch.shape[1]
     method = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
     picture = cv2.resize(patch, (width, max(round(len(patch) * scale), 1)), interpolation=method)
     start = (np.array(picture.shape[1::-1]) - 1) / 2
-    if view in _OUTLINES:
+    if view in FACE_VIEWS:
         warp = resize_warp(scale) @ _value(store, f"{view}/warp", row)
         origin = transform_pixels(_origin_pixel(store, row)[None], warp)[0]
         start = origin if np.isfinite(origin).all() else start
@@ -43,7 +55,17 @@ def view_picture(store: Store, view: str, row: int, width: int) -> Array:
 
 
 def raw_picture(store: Store, row: int, frame: IdealFrame, side: int) -> Array:
-    """The whole frame, with the outline of each face view, the gaze and the head's axes."""
+    """Draw a row's whole frame with the outline of each face view, the gaze and the head's axes.
+
+    Args:
+        store: The store.
+        row: The row.
+        frame: The frame that it was cut from.
+        side: The picture's longer side in pixels.
+
+    Returns:
+        (H, W, 3) uint8, RGB.
+    """
     picture, warp = frame.overview(side)
     picture = np.ascontiguousarray(picture)
     square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * store.recipe.size - 0.5
@@ -51,7 +73,7 @@ def raw_picture(store: Store, row: int, frame: IdealFrame, side: int) -> Array:
     for view in face_views(store):
         if np.isfinite(to_patch := _value(store, f"{view}/warp", row)).all():
             corners = transform_pixels(square, warp @ np.linalg.inv(to_patch))
-            draw_outline(picture, corners, _OUTLINES[view])
+            draw_outline(picture, corners, _PINK if get_view(view).needs_pose else _WHITE)
             extent = float(np.linalg.norm(corners[1] - corners[0]))
     origin = _origin_pixel(store, row)
     # Seen from a camera that looks at the face, so that eye contact is a dot wherever the face is.

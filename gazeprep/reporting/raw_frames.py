@@ -1,45 +1,58 @@
 """From a store's rows back to the frames they were cut from."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import make_selection, open_release
-from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.reporting.pictures import raw_picture
 from gazeprep.store.reader import Store
+from gazeprep.views.labels import annotation_arrays
 
 
 def raw_pictures(
     store: Store, rows: Array, raw: PathLike | None, calibration: PathLike | None, side: int
 ) -> dict[int, Array]:
-    """By row, for those of `rows` that the release at `raw` has with the store's own camera and gaze."""
+    """Draw the raw frames of some rows.
+
+    Args:
+        store: The store.
+        rows: (N,) row numbers.
+        raw: The release; None for the usual location.
+        calibration: The calibration file that a custom store was built with.
+        side: Each picture's longer side in pixels.
+
+    Returns:
+        (H, W, 3) RGB pictures by row, for the rows that the release has with the store's own camera and gaze.
+    """
     recipe = store.recipe
     options = recipe.own_options | {"calibration": calibration}
     selection = make_selection(protocol=recipe.protocol, cameras=recipe.cameras, stride=recipe.stride, **options)
     release = open_release(recipe.dataset, raw, selection)
-    keys = dict(zip(rows.tolist(), zip(*(store.read(name, rows) for name in KEY_FIELDS), strict=True), strict=True))
+    if release.patch_size:  # ready-made patches, without their frames
+        return {}
+    row_of = dict(zip(store.read("key", rows), rows.tolist(), strict=True))
     pictures = {}
-    for source in [] if release.patch_size else release.sources():
-        own = [row for row, key in keys.items() if key[: len(source.prefix)] == source.prefix]
-        if not own:
+    for source in release.sources():
+        prefix = "/".join((recipe.dataset, *source.prefix, ""))
+        if not any(key.startswith(prefix) for key in row_of):
             continue
         table = release.read(source)
-        for row in own:
-            matches = [table[name] == value for name, value in zip(KEY_FIELDS, keys[row], strict=True)]
-            found = table.take(np.flatnonzero(np.logical_and.reduce(matches)))
+        keys = annotation_arrays(table, recipe.dataset)["key"]
+        for index in np.flatnonzero([key in row_of for key in keys]):
+            found, row = table.take(np.array([index])), row_of[keys[index]]
             stored = {name: store.read(f"camera/{name}", np.array([row])) for name in ("K", "gaze")}
-            if len(found) != 1 or not all(np.allclose(found[n], v, equal_nan=True) for n, v in stored.items()):
+            if not all(np.allclose(found[name], value, equal_nan=True) for name, value in stored.items()):
                 continue
             lens = found["lens"][0] if recipe.undistort else np.zeros(5)
-            for frame in FrameReader(found, release.root):
-                if isinstance(frame, Frame):
-                    try:
-                        pictures[row] = raw_picture(store, row, IdealFrame(frame, found["K"][0], lens), side)
-                    except MediaError:
-                        continue
+            [frame] = FrameReader(found, release.root)
+            if isinstance(frame, Frame):
+                with suppress(MediaError):
+                    pictures[row] = raw_picture(store, row, IdealFrame(frame, found["K"][0], lens), side)
     return pictures

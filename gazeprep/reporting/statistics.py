@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.geometry import angle_between, geodesic_distance, head_to_pitchyaw
 from gazeprep.store.reader import Store
 
 _BLOCK = 65536
-_DENSITY_STEPS = 255
 
 
 @dataclass(frozen=True)
 class HeatMap:
+    """How often each pitch and yaw occurs. Its angles are in degrees."""
+
     title: str
     image: Array  # RGB; pitch grows upward and yaw leftward, as a face turns in its picture
     reach: int  # degrees from the centre to each edge
@@ -27,20 +29,16 @@ class HeatMap:
 
 @dataclass(frozen=True)
 class Suspects:
+    """The least plausible rows by one measure, with `why` it matters and each row's value as text."""
+
     title: str
     why: str
     rows: list[int]
     values: list[str]
 
 
-@dataclass(frozen=True)
-class Group:
-    name: str
-    rows: int
-    good: list[int]  # per view
-
-
 def heat_maps(store: Store, view: str) -> Iterator[HeatMap]:
+    """The heat maps of a view's gaze and head pose, as far as the store has those labels."""
     angles = {
         "Gaze": store.read(f"{view}/pitchyaw"),
         "Head pose": _by_block(store, head_to_pitchyaw, f"{view}/head"),
@@ -51,9 +49,8 @@ def heat_maps(store: Store, view: str) -> Iterator[HeatMap]:
             continue
         reach = int(30 * max(np.ceil(np.abs(degrees).max() / 30), 1))
         side = int(np.clip(np.sqrt(len(degrees)), 24, 96))
-        down, across = np.minimum(((reach - degrees) / (2 * reach) * side).astype(int), side - 1).T
-        counts = np.bincount(down * side + across, minlength=side * side).reshape(side, side)
-        shades = np.rint(np.log1p(counts) / np.log1p(counts.max()) * _DENSITY_STEPS).astype(np.uint8)
+        counts = np.histogram2d(-degrees[:, 0], -degrees[:, 1], bins=side, range=[(-reach, reach)] * 2)[0]
+        shades = np.rint(np.log1p(counts) / np.log1p(counts.max()) * 255).astype(np.uint8)
         image = cv2.applyColorMap(shades, cv2.COLORMAP_VIRIDIS)[..., ::-1]
         image[counts == 0] = 24
         low, high = np.percentile(degrees, [1, 99], axis=0)
@@ -61,7 +58,7 @@ def heat_maps(store: Store, view: str) -> Iterator[HeatMap]:
 
 
 def least_plausible(store: Store, shown: Array, count: int) -> Iterator[Suspects]:
-    """By each measure that the store allows, the worst of the rows that have a picture (the mask `shown`)."""
+    """By each measure that the store allows, the worst `count` of the rows in the mask `shown` (N,)."""
 
     def worst(title: str, why: str, badness: Array, values: Array, pattern: str) -> Iterator[Suspects]:
         rows = np.flatnonzero(shown & np.isfinite(badness))
@@ -89,18 +86,11 @@ def least_plausible(store: Store, shown: Array, count: int) -> Iterator[Suspects
         yield from worst("Least certain detections", "The detector's own score.", -score, score, "{:.2f}")
 
 
-def group_counts(store: Store) -> dict[str, list[Group]]:
-    """The rows and the good rows of each subject and of each camera."""
-    spans = store.spans()
-    masks = [np.ones(len(store), bool), *(store.read(f"{view}/status") == 0 for view in store.views)]
-    per_span = np.stack([np.add.reduceat(mask, [span.start for span in spans], dtype=int) for mask in masks], axis=1)
-    groups = {}
-    for title, field in (("Subject", "subject"), ("Camera", "camera_id")):
-        names, owner = np.unique(np.array([getattr(span, field) for span in spans], object), return_inverse=True)
-        totals = np.zeros((len(names), len(masks)), int)
-        np.add.at(totals, owner, per_span)
-        groups[title] = [Group(name, rows, good) for name, (rows, *good) in zip(names, totals.tolist(), strict=True)]
-    return groups
+def group_counts(store: Store) -> dict[str, pd.DataFrame]:
+    """For "Subject" and "Camera", a table by name with the number of `rows`, and of good rows in each view."""
+    counts = pd.DataFrame({"rows": 1} | {view: store.good(view) for view in store.views})
+    fields = {"Subject": "subject", "Camera": "camera_id"}
+    return {title: counts.groupby(store.read(field)).sum() for title, field in fields.items()}
 
 
 def _by_block(store: Store, function: Callable[..., Array], *names: str) -> Array:

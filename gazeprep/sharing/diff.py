@@ -1,19 +1,20 @@
 """`gazeprep diff`: whether two stores hold the same samples, labels and pixels."""
 
 import json
-import os
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.paths import PathLike
 from gazeprep._util.threads import in_threads
 from gazeprep.geometry import angle_between, geodesic_distance, pitchyaw_to_gaze
 from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
-from gazeprep.store.schema import crc_name
+from gazeprep.store.schema import crc_name, view_of
 
 TOLERANCE = 1e-6  # in each array's unit; above what different processors' rounding gives
 _BLOCK = 8192
@@ -80,10 +81,12 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Difference:
+    """How the stores at the paths `a` and `b` differ. `str` gives what `gazeprep diff` prints."""
+
     a: str
     b: str
-    options: dict[str, tuple[Any, Any]]
-    common: int
+    options: dict[str, tuple[Any, Any]]  # those that differ, with both values
+    common: int  # rows that both have
     rows_only_in: dict[str, int]  # for "a" and "b"
     keys_only_in: dict[str, list[str]]  # the first few
     arrays_only_in: dict[str, list[str]]
@@ -93,11 +96,12 @@ class Difference:
 
     @property
     def same(self) -> bool:
-        """In content. Options that left it as it is, such as a lossless codec, do not count."""
-        lopsided = any(self.rows_only_in.values()) or any(self.arrays_only_in.values())
-        return not (lopsided or self.statuses or self.labels) and all(p.agree for p in self.pixels.values())
+        """Whether the content is the same. Options that left it as it is, such as a lossless codec, do not count."""
+        one_sided = any(self.rows_only_in.values()) or any(self.arrays_only_in.values())
+        return not (one_sided or self.statuses or self.labels) and all(p.agree for p in self.pixels.values())
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields and `same` as plain values, for JSON."""
         return {"same": self.same} | asdict(self)
 
     def __str__(self) -> str:
@@ -118,8 +122,16 @@ class Difference:
         return "\n".join([*lines, "The stores hold the same samples." if self.same else "The stores differ."])
 
 
-def diff(a: str | os.PathLike[str] | Store, b: str | os.PathLike[str] | Store) -> Difference:
-    """Compare two stores row by row, matched by key."""
+def diff(a: PathLike | Store, b: PathLike | Store) -> Difference:
+    """Compare two stores row by row, matched by key.
+
+    Args:
+        a: A store, or its path.
+        b: The other.
+
+    Returns:
+        The differences in options, rows, statuses, labels and pixels.
+    """
     a, b = open_store(a), open_store(b)
     pair = _Pair(a, b)
     names = {side: [*store.columns, *store.recipe.images] for side, store in (("a", a), ("b", b))}
@@ -129,7 +141,7 @@ def diff(a: str | os.PathLike[str] | Store, b: str | os.PathLike[str] | Store) -
     compared = {*ignored, *shared, *images}
     unequal = [name for name in shared if not pair.same_chunks(name)]
     statuses = [name for name in unequal if name in ("status", *(f"{view}/status" for view in a.views))]
-    alone = {"a": _others(a, pair.rows_a), "b": _others(b, pair.rows_b)}
+    alone = {"a": np.delete(np.arange(len(a)), pair.rows_a), "b": np.delete(np.arange(len(b)), pair.rows_b)}
     return Difference(
         a=str(a.path),
         b=str(b.path),
@@ -149,12 +161,12 @@ class _Pair:
 
     def __init__(self, a: Store, b: Store):
         self.a, self.b = a, b
-        self._aligned = len(a) == len(b) and _checksums(a, "key") == _checksums(b, "key")
-        rows: tuple[Array, Array] = (np.arange(len(a)), np.arange(len(b))) if self._aligned else _match(a, b)
-        self.rows_a, self.rows_b = rows
+        self._aligned = len(a) == len(b) and a.chunk_checksums("key") == b.chunk_checksums("key")
+        row_in_b = np.arange(len(b)) if self._aligned else _keys(b).get_indexer(_keys(a))
+        self.rows_a, self.rows_b = np.flatnonzero(row_in_b >= 0), row_in_b[row_in_b >= 0]
 
     def same_chunks(self, name: str) -> bool:
-        return self._aligned and _checksums(self.a, name) == _checksums(self.b, name)
+        return self._aligned and self.a.chunk_checksums(name) == self.b.chunk_checksums(name)
 
     def read(self, name: str, part: slice = slice(None)) -> tuple[Array, Array]:
         return self.a.read(name, self.rows_a[part]), self.b.read(name, self.rows_b[part])
@@ -184,13 +196,12 @@ class _Pair:
         return Labels(differing, known_in_one, float(np.nanmean(gaps)), float(gaps[worst]), _unit(name), key)
 
     def pixels(self, name: str) -> Pixels:
-        status_a, status_b = self.read(f"{name.partition('/')[0]}/status")
-        good = (status_a == 0) & (status_b == 0)
+        good = self.a.good(view_of(name), self.rows_a) & self.b.good(view_of(name), self.rows_b)
         rows = int(good.sum())
         if self.a.recipe.images[name] != self.b.recipe.images[name]:
             return Pixels(False, rows, 0, 0, 0, None)
         crc_a, crc_b = self.read(crc_name(name))
-        unsettled = np.flatnonzero(good & (crc_a != crc_b))
+        other_bytes = np.flatnonzero(good & (crc_a != crc_b))
 
         def gap(index: int) -> float:
             a = self.a.image(name, int(self.rows_a[index]), int(crc_a[index]))
@@ -202,39 +213,19 @@ class _Pair:
             return np.concatenate(list(in_threads(lambda block: [gap(index) for index in block], blocks, 4)))
 
         # Other bytes may hold the same pixels. A sample can prove a difference, but only all can prove there is none.
-        gaps = gaps_at(unsettled[:: len(unsettled) // _PIXEL_SAMPLE + 1])
-        if not gaps.any() and len(gaps) < len(unsettled):
-            gaps = gaps_at(unsettled)
+        gaps = gaps_at(other_bytes[:: len(other_bytes) // _PIXEL_SAMPLE + 1])
+        if not gaps.any() and len(gaps) < len(other_bytes):
+            gaps = gaps_at(other_bytes)
         differing = int(np.count_nonzero(gaps))
         mean = float(gaps.mean()) if differing else 0.0
-        return Pixels(not differing, rows, rows - len(unsettled), len(gaps), differing, mean)
+        return Pixels(not differing, rows, rows - len(other_bytes), len(gaps), differing, mean)
 
 
-def _checksums(store: Store, name: str) -> list[int]:
-    return list(store.node(name)["attributes"]["crc32c"])
-
-
-def _match(a: Store, b: Store) -> tuple[Array, Array]:
-    """Each key becomes one integer, so that no string is held for a row."""
-    spans = [store.spans() for store in (a, b)]
-    prefixes = [
-        [(store.recipe.dataset, span.subject, span.recording, span.camera_id) for span in own]
-        for store, own in zip((a, b), spans, strict=True)
-    ]
-    number = {prefix: index for index, prefix in enumerate(sorted({*prefixes[0], *prefixes[1]}))}
-    frames = [store.read("frame") for store in (a, b)]
-    distinct = np.union1d(*frames)
-    keys = [
-        np.repeat([number[prefix] * len(distinct) for prefix in named], [span.stop - span.start for span in own])
-        + np.searchsorted(distinct, frame)
-        for named, own, frame in zip(prefixes, spans, frames, strict=True)
-    ]
-    _, rows_a, rows_b = np.intersect1d(keys[0], keys[1], assume_unique=True, return_indices=True)
-    return rows_a, rows_b
-
-
-def _others(store: Store, rows: Array) -> Array:
-    return np.delete(np.arange(len(store)), rows)
+def _keys(store: Store) -> pd.MultiIndex:
+    """Each row's key as its span's names and its frame, so that no string is made for a row."""
+    spans = store.spans()
+    names = [f"{store.recipe.dataset}/{span.subject}/{span.recording}/{span.camera_id}" for span in spans]
+    return pd.MultiIndex.from_arrays([pd.Categorical(names).repeat([*map(len, spans)]), store.read("frame")])
 
 
 def _unit(name: str) -> str:

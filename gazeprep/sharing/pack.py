@@ -1,16 +1,15 @@
 """`gazeprep pack`: a store as one zip that is read in place."""
 
 import logging
-import os
 import shutil
 import zipfile
 from pathlib import Path
 
-from tqdm import tqdm
-
 from gazeprep._util.outputs import output_file
+from gazeprep._util.paths import PathLike
+from gazeprep._util.progress import in_bytes, progress_bar
 from gazeprep.errors import GazeprepError, StoreError
-from gazeprep.sharing.terms import terms
+from gazeprep.store.card import terms
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.verify import find_damage
 
@@ -20,13 +19,23 @@ _REPAIR = "Run `gazeprep verify` on it, then build or pull it again."
 
 
 def pack(
-    store: str | os.PathLike[str] | Store,
-    file: str | os.PathLike[str],
+    store: PathLike | Store,
+    file: PathLike,
     *,
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write the zip, check every chunk in it, and return its path. The same store always gives the same bytes."""
+    """Write a store as one zip, and check every chunk in it. The same store always gives the same bytes.
+
+    Args:
+        store: The store, or its path.
+        file: The zip to write.
+        overwrite: Whether to replace an earlier zip, once the new one is whole.
+        progress: Whether to show a progress bar in a terminal.
+
+    Returns:
+        The zip's path.
+    """
     store = open_store(store)
     with output_file(
         file, "zip", overwrite=overwrite, inputs=[store.path], recognize=_is_packed, ledger=False
@@ -37,7 +46,7 @@ def pack(
         except FileNotFoundError as error:
             raise StoreError(f"{store.path} lacks {error.filename or error}. {_REPAIR}") from None
         if (needed := sum(sizes.values())) > shutil.disk_usage(draft.parent).free:
-            raise GazeprepError(f"{path} needs {tqdm.format_sizeof(needed, 'B')}, more than its disk has free")
+            raise GazeprepError(f"{path} needs {in_bytes(needed)}, more than its disk has free")
         _write_zip(store, sizes, draft, progress)
         # The zip is checked, not the store: that covers both, in one pass.
         if damaged := find_damage(Store(draft)):
@@ -58,7 +67,7 @@ def _is_packed(file: Path) -> bool:
 
 
 def _write_zip(store: Store, sizes: dict[str, int], path: Path, progress: bool) -> None:
-    bar = tqdm(desc="packing", total=sum(sizes.values()), unit="B", unit_scale=True, disable=None if progress else True)
+    bar = progress_bar("packing", sum(sizes.values()), "B", progress)
     with bar, zipfile.ZipFile(path, "w", zipfile.ZIP_STORED, allowZip64=True) as archive:
         for name, size in sizes.items():
             entry = zipfile.ZipInfo(name)

@@ -7,17 +7,20 @@ import math
 import os
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-
-from tqdm import tqdm
+from typing import Any
 
 from gazeprep._util.durable import publish, sync_file, sync_folder, write_file
+from gazeprep._util.paths import PathLike
+from gazeprep._util.progress import progress_bar
 from gazeprep._util.threads import in_threads
-from gazeprep.errors import GazeprepError, StoreError, UsageError
+from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.options import PullOptions
 from gazeprep.sharing.archive import Archive
 from gazeprep.sharing.remote import NotFound, Remote
-from gazeprep.sharing.terms import terms
+from gazeprep.store.card import terms
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
 from gazeprep.store.inventory import count_changes, inventory, require_rows_kept
@@ -31,46 +34,46 @@ log = logging.getLogger(__name__)
 Source = Remote | Archive
 _ROOT = "zarr.json"
 _TRIES = 3  # for a file that arrives whole but wrong
-_MOST_WORKERS = 64
 _MOST_ROWS, _MOST_FILES, _MOST_ROWS_PER_FILE = 10**9, 10**6, 2**16
 _LARGEST_ROOT, _LARGEST_LABEL_FILE = 2**24, 2**28
 
 
-def pull(
-    url: str | os.PathLike[str],
-    store: str | os.PathLike[str],
-    *,
-    workers: int = 8,
-    anonymous: bool = False,
-    endpoint_url: str | None = None,
-    overwrite: bool = False,
-    drop_missing: bool = False,
-    progress: bool = True,
-) -> Path:
-    """Copy, resume or repair the store at `url`, a folder or a packed zip, and return the copy's path."""
-    if not 1 <= workers <= _MOST_WORKERS:
-        raise UsageError(f"workers is {workers}; it must lie between 1 and {_MOST_WORKERS}")
-    remote = Remote(os.fspath(url), workers, anonymous, endpoint_url)
+@PullOptions.document
+def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any) -> Path:
+    """Copy a store and check every file; or resume or repair such a copy.
+
+    Args:
+        url: A store's folder or packed zip, as a path or an http://, https:// or s3:// address.
+        store: The folder of the copy.
+        progress: Whether to show a progress bar in a terminal.
+
+    Returns:
+        The copy's path.
+    """
+    options = PullOptions.of(given)
+    remote = Remote(os.fspath(url), options.workers, options.anonymous, options.endpoint_url)
     workspace = Workspace(Path(store).expanduser().resolve())
     with workspace.locked():
         target, scratch = workspace.store, workspace.scratch
         source, root = _open_source(remote, scratch)
-        wanted = _described(root, source, scratch / "described")
-        repairing = _holds(target, wanted)
-        replaced = None if repairing else existing_store(target, overwrite)
-        if replaced and not overwrite:
+        wanted = _open_root(root, source, scratch / "described")
+        repairing = _is_copy_of(target, wanted)
+        replaced = None if repairing else existing_store(target, options.overwrite)
+        if replaced and not options.overwrite:
             raise GazeprepError(f"{target} is another store. Choose another place, or add --overwrite.")
         folder = target if repairing else workspace.folder / f"pull-{hashlib.sha256(root).hexdigest()[:16]}"
         _put_root(folder, root if repairing else _as_unfinished(root), scratch)
-        fetched = _Copy(source, folder, scratch, workers).complete(progress)
+        fetched = _Copy(source, folder, scratch, options.workers).complete(progress)
         if not repairing:
             if replaced:
                 rows = inventory(Store(folder))
-                if not drop_missing:
+                if not options.drop_missing:
                     require_rows_kept(replaced, rows, wanted.recipe.dataset)
                 log.info("%s", count_changes(inventory(replaced), rows))
             _put_root(folder, root, scratch)
-            _install(folder, workspace)
+            workspace.swap(folder)
+            for stale in workspace.entries("pull"):
+                workspace.discard(stale)
         damage_note(target).unlink(missing_ok=True)
     log.info("Fetched %d files; all are checked.\n%s", fetched, terms(wanted))
     return target
@@ -78,10 +81,8 @@ def pull(
 
 def _open_source(remote: Remote, scratch: Path) -> tuple[Source, bytes]:
     if not remote.named_like_zip:
-        try:
+        with suppress(NotFound):  # it may be a zip by another name
             return remote, _read_root(remote, scratch)
-        except NotFound:
-            pass  # it may be a zip by another name
     try:
         archive = Archive(remote, scratch)
         return archive, _read_root(archive, scratch)
@@ -100,7 +101,7 @@ def _read_root(source: Source, scratch: Path) -> bytes:
     raise GazeprepError(f"the {_ROOT} of {source.shown} is different each time it is read")
 
 
-def _described(root: bytes, source: Source, folder: Path) -> Store:
+def _open_root(root: bytes, source: Source, folder: Path) -> Store:
     """The store as its root describes it. Opening it refuses any name that could lead out of a folder."""
     folder.mkdir(parents=True)
     (folder / _ROOT).write_bytes(root)
@@ -127,7 +128,7 @@ def _described(root: bytes, source: Source, folder: Path) -> Store:
     return store
 
 
-def _holds(folder: Path, wanted: Store) -> bool:
+def _is_copy_of(folder: Path, wanted: Store) -> bool:
     """Whether the folder is a copy of this store, however damaged."""
     if not folder.is_dir():
         return False
@@ -137,7 +138,7 @@ def _holds(folder: Path, wanted: Store) -> bool:
         attrs = None
     if attrs == wanted.attrs:
         return True
-    # The root itself may be what is damaged; the other metadata then still tell.
+    # The root itself may be what is damaged; the other metadata then identify the store.
     files = {folder / name / _ROOT: crc for name, crc in wanted.attrs.nodes.items()}
     same_recipe = attrs is None or attrs.fingerprint == wanted.attrs.fingerprint
     return same_recipe and all(file.is_file() and checksum(file.read_bytes()) == crc for file, crc in files.items())
@@ -156,12 +157,6 @@ def _put_root(folder: Path, root: bytes, scratch: Path) -> None:
         publish(scratch / _ROOT, folder / _ROOT)
 
 
-def _install(folder: Path, workspace: Workspace) -> None:
-    workspace.swap(folder)
-    for stale in workspace.entries("pull"):
-        workspace.discard(stale)
-
-
 class _Copy:
     """Fetches whatever a folder lacks or has wrong. Files only ever arrive by a rename."""
 
@@ -177,7 +172,7 @@ class _Copy:
     def complete(self, progress: bool) -> int:
         """Returns how many files were fetched."""
         fetched = 0
-        with tqdm(desc="pulling", total=len(self._checks), unit="file", disable=None if progress else True) as bar:
+        with progress_bar("pulling", len(self._checks), "files", progress) as bar:
             # Metadata, then label chunks, then shards: each kind is checked against the one before.
             for _, of_kind in groupby(list(self._checks), lambda name: (name.endswith(_ROOT), self._limit(name))):
                 names = list(of_kind)
@@ -209,7 +204,7 @@ class _Copy:
         node, _, file = name.rpartition("/")
         return _LARGEST_LABEL_FILE if file == _ROOT else self._shard_limits.get(node, _LARGEST_LABEL_FILE)
 
-    def _failing(self, job: Callable[[str], bool], names: list[str], bar: tqdm) -> list[str]:
+    def _failing(self, job: Callable[[str], bool], names: list[str], bar: Any) -> list[str]:
         failing = []
         for name, passed in zip(names, in_threads(job, names, self._workers, self._source.stop), strict=True):
             if passed:
@@ -230,7 +225,13 @@ class _Copy:
     def _is_intact(self, name: str) -> bool:
         try:
             self._checks[name]()
-        except (StoreError, ValueError, LookupError, TypeError, RuntimeError):  # the last four: well-sealed nonsense
+        except (
+            StoreError,
+            ValueError,
+            LookupError,
+            TypeError,
+            RuntimeError,
+        ):  # the last four: invalid, with valid checksums
             return False
         return True
 

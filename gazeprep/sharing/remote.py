@@ -21,15 +21,27 @@ _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 class NotFound(GazeprepError):
-    pass
+    """The source has no such file."""
 
 
 class TooLarge(GazeprepError):
-    pass
+    """The source sends more bytes than the file can have."""
 
 
 class Remote:
-    """A location. Its methods take the name of a file below it, or "" for the location itself."""
+    """A folder or a file to read from.
+
+    Args:
+        url: A path, or an http://, https:// or s3:// address.
+        connections: The most transfers at a time.
+        anonymous: For S3: whether to go without credentials.
+        endpoint_url: For S3: a server other than Amazon's.
+
+    Attributes:
+        shown: The address without credentials, for messages.
+        named_like_zip: Whether the address ends in .zip.
+        stop: Once set, the transfers under way give up.
+    """
 
     def __init__(self, url: str, connections: int, anonymous: bool, endpoint_url: str | None):
         match = re.match(r"([A-Za-z][\w+.:-]*)://", url)
@@ -37,7 +49,7 @@ class Remote:
         self._is_http = scheme in ("http", "https")
         self.shown = url if scheme == "file" else _without_credentials(url)
         self._query = ""
-        self.stop = Event()  # once set, the transfers under way give up
+        self.stop = Event()
         options: dict[str, Any] = {}
         if scheme != "s3" and (anonymous or endpoint_url):
             raise UsageError("anonymous and endpoint_url apply to s3:// alone")
@@ -62,21 +74,30 @@ class Remote:
         else:
             raise UsageError(f"cannot pull from {scheme}://; give a path, or an http://, https:// or s3:// address")
         self._base = url.rstrip("/")
+        self.named_like_zip = self._base.lower().endswith(".zip")
         self._fs = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
         self._fs.retries = 1
 
-    @property
-    def named_like_zip(self) -> bool:
-        return self._base.lower().endswith(".zip")
-
     def size(self) -> int | None:
+        """The size in bytes of the file at the address; None if the server does not say."""
         return self._retried("", lambda: self._fs.size(self._base + self._query))
 
     def download(self, name: str, path: Path, limit: int) -> None:
+        """Copy a file to `path`.
+
+        Args:
+            name: The file below the address, or "" for the file at the address.
+            path: Where to write it.
+            limit: The most bytes that it can have.
+
+        Raises:
+            NotFound: There is no such file.
+            TooLarge: It exceeds the limit.
+        """
         address = self._base + (f"/{quote(name) if self._is_http else name}" if name else "") + self._query
 
         def attempt() -> None:
-            bound = _Bound(limit, self._named(name), self.stop)
+            bound = _SizeLimit(limit, self._named(name), self.stop)
             if self._scheme == "file":  # a local copy reports no progress, and a device would never end
                 if not Path(address).is_file():
                     raise FileNotFoundError(address)
@@ -86,14 +107,14 @@ class Remote:
         self._retried(name, attempt)
 
     def read(self, start: int, length: int) -> bytes:
-        """A part of the file at the location. TooLarge if the server can only send the whole."""
+        """`length` bytes from `start` of the file at the address. TooLarge if the server can only send the whole."""
 
         def attempt() -> bytes:
             if not self._is_http:
                 return bytes(self._fs.cat_file(self._base, start=start, end=start + length))
             # Not cat_file, which would take a whole file into memory from a server that ignores ranges.
             sink, headers = io.BytesIO(), {"Range": f"bytes={start}-{start + length - 1}"}
-            bound = _Bound(length, self.shown, self.stop)
+            bound = _SizeLimit(length, self.shown, self.stop)
             self._fs.get_file(self._base + self._query, sink, callback=bound, headers=headers)
             return sink.getvalue()
 
@@ -134,7 +155,7 @@ class Remote:
         return str(error), self._scheme == "file" or isinstance(error, PermissionError | ValueError)
 
 
-class _Bound(Callback):
+class _SizeLimit(Callback):
     """Ends a transfer that announces or sends more than it can rightly hold."""
 
     def __init__(self, limit: int, name: str, stop: Event):

@@ -1,6 +1,5 @@
 """`gazeprep info`: what a store holds, how it was made and on what terms."""
 
-import os
 import textwrap
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.paths import PathLike
 from gazeprep.problems import Problem
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
@@ -19,7 +19,9 @@ _PROBLEMS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Card:
-    store: str
+    """A store in numbers and words. `str` gives what `gazeprep info` prints."""
+
+    store: str  # its path
     format_version: int
     recipe: dict[str, Any]
     fingerprint: str
@@ -29,7 +31,7 @@ class Card:
     failed: dict[str, dict[str, int]]  # per view, by status
     skipped: dict[str, int]  # frames that got no row, by reason
     problems: list[dict[str, Any]]
-    subjects: dict[str, int]
+    subjects: dict[str, int]  # rows of each, as for cameras and splits
     cameras: dict[str, int]
     splits: dict[str, int]
     dataset: dict[str, Any]
@@ -38,12 +40,15 @@ class Card:
 
     @property
     def bad_input(self) -> bool:
+        """Whether damaged or missing raw files cost any sample."""
         return bool(self.problems) or any(s.label in counts for s in BAD_MEDIA for counts in self.failed.values())
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields as plain values, for JSON."""
         return dict(vars(self))
 
     def summary(self) -> str:
+        """A few lines on the rows that were kept and dropped."""
         lines = [f"{self.rows} rows of {len(self.subjects)} subjects, {self.labelled} with gaze"]
         for view, good in self.good.items():
             lines.append(
@@ -77,13 +82,14 @@ class Card:
         return "\n".join([self.store, self.summary(), "", *body])
 
 
-def info(store: str | os.PathLike[str] | Store) -> Card:
+def info(store: PathLike | Store) -> Card:
+    """The card of a store, which is given open or by its path."""
     store = open_store(store)
     statuses = {view: _tally(store.read(f"{view}/status"), store.attrs.statuses) for view in store.views}
     counts: dict[str, Counter[str]] = {field: Counter() for field in ("subject", "camera_id", "split")}
     for span in store.spans():
         for field, counter in counts.items():
-            counter[getattr(span, field)] += span.stop - span.start
+            counter[getattr(span, field)] += len(span)
     log = store.log
     return Card(
         store=str(store.path),
@@ -103,6 +109,13 @@ def info(store: str | os.PathLike[str] | Store) -> Card:
         conventions=store.attrs.conventions,
         versions=store.attrs.versions,
     )
+
+
+def terms(store: Store) -> str:
+    """A notice of the dataset's licence and citation, which apply to every copy of its store."""
+    dataset = store.attrs.dataset
+    lines = [f"  {field}: {dataset[field]}" for field in ("licence", "citation", "url") if dataset.get(field)]
+    return "\n".join([f"The licence of {dataset.get('title') or store.recipe.dataset} applies to this copy.", *lines])
 
 
 def _tally(statuses: Array, codes: dict[str, int]) -> dict[str, int]:

@@ -12,7 +12,7 @@ from gazeprep.store.schema import Column
 
 JPEG_CODEC = "imagecodecs_jpeg"
 JPEG_QUALITY, JPEG_SUBSAMPLING = 94, "420"
-_LEVELS = {"lz4": 1, "zstd": 1}
+_BLOSC_LEVEL = 1
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}
 
@@ -20,15 +20,17 @@ blosc.use_threads = False  # chunks are small, and a pool does not survive a for
 
 
 def checksum(data: bytes) -> int:
+    """The CRC-32C of `data`."""
     return int(google_crc32c.value(data))
 
 
 def seal(payload: bytes) -> bytes:
-    """Zarr's crc32c codec."""
+    """`payload` followed by its checksum, as Zarr's crc32c codec writes it."""
     return payload + checksum(payload).to_bytes(4, "little")
 
 
 def sealed_crc(chunk: bytes) -> int:
+    """The checksum at the end of a chunk."""
     return int.from_bytes(chunk[-4:], "little")
 
 
@@ -39,39 +41,44 @@ def is_intact(chunk: bytes, crc: int | None = None) -> bool:
 
 
 def image_codecs(codec: str) -> list[dict[str, Any]]:
+    """Zarr's description of how an image is encoded with one of `recipe.CODECS`."""
     if codec == "jpeg":
         return [{"name": JPEG_CODEC, "configuration": {"level": JPEG_QUALITY, "subsampling": JPEG_SUBSAMPLING}}, _CRC]
     return [{"name": "bytes"}, _blosc(codec, 1), _CRC]
 
 
 def encode_jpeg(image: Array, quality: int = JPEG_QUALITY, subsampling: str = JPEG_SUBSAMPLING) -> bytes:
+    """An (H, W, 3) uint8 RGB image as a JPEG file's bytes."""
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(image), quality, "RGB", subsampling))
 
 
 def encode_image(image: Array, codec: str) -> bytes:
+    """An (H, W, 3) uint8 RGB image as a chunk, with its checksum."""
     if codec == "jpeg":
         return seal(encode_jpeg(image))
-    return seal(blosc.compress(np.ascontiguousarray(image), codec.encode(), _LEVELS[codec], blosc.NOSHUFFLE))
+    return seal(blosc.compress(np.ascontiguousarray(image), codec.encode(), _BLOSC_LEVEL, blosc.NOSHUFFLE))
 
 
 def decode_image(chunk: bytes, codec: str, out: Array) -> Array:
-    """Into `out`, a contiguous (H, W, 3) array."""
+    """Decode a chunk into `out`, a contiguous (H, W, 3) uint8 array, and return it. ValueError for another size."""
     payload = memoryview(chunk)[:-4]
-    if codec == "jpeg":
-        if simplejpeg.decode_jpeg(payload, buffer=out).shape != out.shape:
-            raise ValueError("the image has the wrong size")
-    else:
-        _check_blosc_size(chunk, out.nbytes)
+    if codec == "jpeg" and simplejpeg.decode_jpeg(payload, buffer=out).shape == out.shape:
+        return out
+    if codec != "jpeg" and int.from_bytes(chunk[4:8], "little") == out.nbytes:  # the size in Blosc's header
         blosc.decompress(payload, out)
-    return out
+        return out
+    raise ValueError("the image has the wrong size")
 
 
 def label_codecs(column: Column) -> list[dict[str, Any]]:
-    first = {"name": "vlen-utf8", "configuration": {}} if column.data_type == "string" else _BYTES
-    return [first, _blosc("zstd" if column.data_type == "string" else "lz4", _type_size(column)), _CRC]
+    """Zarr's description of how a label array's chunks are encoded."""
+    if column.data_type == "string":
+        return [{"name": "vlen-utf8", "configuration": {}}, _blosc("zstd", 1), _CRC]
+    return [_BYTES, _blosc("lz4", column.dtype.itemsize), _CRC]
 
 
 def encode_labels(values: Array, column: Column) -> bytes:
+    """The rows (label_chunk, *column.shape) of a label array as a chunk, with its checksum."""
     settings = label_codecs(column)[1]["configuration"]
     data = VLenUTF8().encode(values) if column.data_type == "string" else np.ascontiguousarray(values, column.dtype)
     shuffle = blosc.SHUFFLE if settings["shuffle"] == "shuffle" else blosc.NOSHUFFLE
@@ -79,22 +86,14 @@ def encode_labels(values: Array, column: Column) -> bytes:
 
 
 def decode_labels(chunk: bytes, column: Column) -> Array:
+    """The rows (label_chunk, *column.shape) in a chunk. Its checksum is not checked."""
     data = blosc.decompress(memoryview(chunk)[:-4])
     if column.data_type == "string":
         return np.asarray(VLenUTF8().decode(data))
     return np.frombuffer(data, column.dtype).reshape(-1, *column.shape)
 
 
-def _type_size(column: Column) -> int:
-    return 1 if column.data_type == "string" else column.dtype.itemsize
-
-
 def _blosc(name: str, type_size: int) -> dict[str, Any]:
     shuffle = "shuffle" if type_size > 1 else "noshuffle"
-    settings = {"typesize": type_size, "cname": name, "clevel": _LEVELS[name], "shuffle": shuffle, "blocksize": 0}
+    settings = {"typesize": type_size, "cname": name, "clevel": _BLOSC_LEVEL, "shuffle": shuffle, "blocksize": 0}
     return {"name": "blosc", "configuration": settings}
-
-
-def _check_blosc_size(chunk: bytes, expected: int) -> None:
-    if int.from_bytes(chunk[4:8], "little") != expected:
-        raise ValueError("the image has the wrong size")

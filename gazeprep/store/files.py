@@ -2,9 +2,12 @@
 
 import os
 import struct
-import threading
+import weakref
 import zipfile
+from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
+from typing import IO
 
 from gazeprep.errors import StoreError
 
@@ -12,90 +15,94 @@ _OPEN_FILES = 128  # per process, over all stores
 
 
 class _Descriptor:
-    """Closes when its last user lets go, so that one thread cannot close it under another."""
-
-    number = -1
+    """An open file. It closes when the last reference goes, so that one thread cannot close it under another."""
 
     def __init__(self, path: str):
         self.number = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number).atexit = False
         self.size = os.fstat(self.number).st_size
 
-    def __del__(self, close: object = os.close) -> None:
-        if self.number >= 0:
-            close(self.number)  # type: ignore[operator]
 
-
-class _Pool:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._open: dict[tuple[object, str], _Descriptor] = {}
-        self._lock = threading.Lock()
-
-    def get(self, owner: object, path: str) -> _Descriptor:
-        descriptor = self._open.get((owner, path))
-        if descriptor is None:
-            descriptor = _Descriptor(path)
-            with self._lock:
-                if len(self._open) >= _OPEN_FILES:
-                    del self._open[next(iter(self._open))]
-                self._open[owner, path] = descriptor
-        return descriptor
-
-    def release(self, owner: object) -> None:
-        for key in list(self._open):
-            if key[0] == owner:
-                self._open.pop(key, None)
-
-
-_POOL = _Pool()
-os.register_at_fork(after_in_child=_POOL.reset)
+# By owner and path, oldest first. Each step on it is atomic, so it needs no lock, which a fork could copy while held.
+_descriptors: OrderedDict[tuple[bytes, str], _Descriptor] = OrderedDict()
 
 
 class Files:
-    """Missing files raise FileNotFoundError."""
+    """The files of the store at `path`, by relative name. A missing one raises FileNotFoundError."""
 
     def __init__(self, path: Path):
         self._path = str(path)
         self._owner = os.urandom(8)
-        self._members = _zip_members(path) if path.is_file() else None
+        self._members = zip_members(path, str(path)) if path.is_file() else None
 
-    def __del__(self, pool: _Pool = _POOL) -> None:
-        pool.release(self._owner)
+    def __del__(self, descriptors: dict[tuple[bytes, str], _Descriptor] = _descriptors) -> None:
+        for key in list(descriptors):
+            if key[0] == self._owner:
+                descriptors.pop(key, None)
 
     def read(self, name: str) -> bytes:
+        """The whole file."""
         if self._members is None:
             return Path(self._path, name).read_bytes()
         return self.read_range(name, 0, self.size(name))
 
     def size(self, name: str) -> int:
+        """The file's size in bytes."""
         return self._locate(name)[2]
 
     def read_range(self, name: str, offset: int, length: int) -> bytes:
-        """Fewer bytes if the file ends first. A negative offset counts from the end."""
+        """`length` bytes from `offset`, or fewer if the file ends first. A negative offset counts from the end."""
         descriptor, start, size = self._locate(name)
         offset = max(size + offset, 0) if offset < 0 else min(offset, size)
         return os.pread(descriptor.number, min(length, size - offset), start + offset)
 
     def _locate(self, name: str) -> tuple[_Descriptor, int, int]:
         if self._members is None:
-            descriptor = _POOL.get(self._owner, f"{self._path}/{name}")
+            descriptor = self._open(f"{self._path}/{name}")
             return descriptor, 0, descriptor.size
         if name not in self._members:
             raise FileNotFoundError(name)
-        descriptor = _POOL.get(self._owner, self._path)
+        descriptor = self._open(self._path)
         header, size = self._members[name]
-        lengths = os.pread(descriptor.number, 4, header + 26).ljust(4, b"\0")  # of the name and the extra field
-        return descriptor, header + 30 + sum(struct.unpack("<HH", lengths)), min(size, descriptor.size)
+        start = member_start(header, lambda offset, length: os.pread(descriptor.number, length, offset))
+        return descriptor, start, min(size, descriptor.size)
+
+    def _open(self, path: str) -> _Descriptor:
+        descriptor = _descriptors.get((self._owner, path))
+        if descriptor is None:
+            descriptor = _descriptors[self._owner, path] = _Descriptor(path)
+            if len(_descriptors) > _OPEN_FILES:
+                _descriptors.popitem(last=False)
+        return descriptor
 
 
-def _zip_members(path: Path) -> dict[str, tuple[int, int]]:
+def zip_members(file: Path | IO[bytes], shown: str) -> dict[str, tuple[int, int]]:
+    """Read the directory of a packed store.
+
+    Args:
+        file: The zip.
+        shown: Its name in messages.
+
+    Returns:
+        By name, the offset of each member's header and the size of its data, in bytes.
+
+    Raises:
+        StoreError: The file is not a whole, uncompressed zip.
+    """
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
-        raise StoreError(f"{path} is neither a store's folder nor a whole zip made by `gazeprep pack`") from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, struct.error):
+        raise StoreError(
+            f"{shown} is not a store: neither its folder nor a whole zip made by `gazeprep pack`"
+        ) from None
     if any(member.compress_type != zipfile.ZIP_STORED for member in members):
-        raise StoreError(f"{path} is a compressed zip, which cannot be read in place: unpack it first")
+        raise StoreError(f"{shown} is a compressed zip, which cannot be read in place: unpack it first")
     return {member.filename: (max(member.header_offset, 0), member.file_size) for member in members}
+
+
+def member_start(header: int, read: Callable[[int, int], bytes]) -> int:
+    """The offset of a member's data, from that of its `header`. `read(offset, length)` gives bytes of the zip."""
+    # The header has 30 bytes. Its last four are the lengths of the name and the extra field, which follow it.
+    name_length, extra_length = struct.unpack("<HH", read(header + 26, 4).ljust(4, b"\0"))
+    return int(header + 30 + name_length + extra_length)

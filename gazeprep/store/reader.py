@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +11,14 @@ import msgspec
 import numpy as np
 
 from gazeprep._util.arrays import Array, span_starts
+from gazeprep._util.paths import PathLike
 from gazeprep.errors import StoreError
 from gazeprep.problems import Log
+from gazeprep.status import Status
 from gazeprep.store import codecs
 from gazeprep.store.attributes import parse_root
 from gazeprep.store.files import Files
-from gazeprep.store.schema import LOG_GROUP, chunk_file, crc_name
+from gazeprep.store.schema import LOG_GROUP, chunk_file, crc_name, view_of
 from gazeprep.store.shards import index_bytes, parse_index
 from gazeprep.store.workspace import work_folder
 
@@ -32,12 +33,27 @@ class RowSpan:
     recording: str
     camera_id: str
     split: str
-    start: int
-    stop: int
+    start: int  # the first row
+    stop: int  # the row after the last
+
+    def __len__(self) -> int:
+        return self.stop - self.start
 
 
-def open_store(path: "str | os.PathLike[str] | Store") -> "Store":
-    """A complete store, from its folder or its zip."""
+def rows_of(spans: Sequence[RowSpan]) -> Array:
+    """The row numbers (N,) of these spans, in their order."""
+    return np.concatenate([np.arange(0), *(np.arange(span.start, span.stop) for span in spans)])
+
+
+def open_store(path: "PathLike | Store") -> "Store":
+    """Open a complete store.
+
+    Args:
+        path: Its folder or its zip. An open store is returned as it is.
+
+    Raises:
+        StoreError: There is no such store, or it is unfinished or damaged.
+    """
     if isinstance(path, Store):
         return path
     store = Store(Path(path))
@@ -51,7 +67,19 @@ def _unfinished(path: Path) -> StoreError:
 
 
 class Store:
-    """`store[name]` is a whole label array, and `store.image(name, row)` one image."""
+    """An open store: `store[name]` is a whole label array, and `store.image(name, row)` one image.
+
+    Use `open_store`, which refuses an unfinished one. docs/store.md lists the arrays.
+
+    Attributes:
+        path: Its folder or zip.
+        attrs: What its root says of it.
+        recipe: The options that it was built with.
+        columns: The type of each label array, by name.
+        shard_size: Rows in each file of an image array.
+        label_chunk: Rows in each file of a label array.
+        files: Its files, as bytes.
+    """
 
     def __init__(self, path: Path):
         self.path = path = path.expanduser().resolve()
@@ -87,14 +115,17 @@ class Store:
 
     @property
     def views(self) -> tuple[str, ...]:
+        """The names of its views, such as ("crop", "norm")."""
         return self.recipe.views
 
     @property
     def shards(self) -> int:
+        """The number of files in each image array."""
         return math.ceil(self._rows / self.shard_size)
 
     @property
     def label_chunks(self) -> int:
+        """The number of files in each label array."""
         return math.ceil(self._rows / self.label_chunk)
 
     @property
@@ -109,6 +140,9 @@ class Store:
             name: The array, such as "crop/gaze".
             rows: Row numbers, a mask with one entry for each row, or a slice. All rows by default.
             dtype: The type of the result, by default the stored one.
+
+        Returns:
+            A new array (len(rows), ...), in the order of `rows`.
         """
         if name not in self.columns:
             raise StoreError(f"{self.path} has no label array {name!r}; it has {', '.join(self.columns)}")
@@ -134,8 +168,12 @@ class Store:
             values[start:stop] = self.chunk(name, index).take(rows[start:stop] - index * self.label_chunk, axis=0)
         return values
 
+    def good(self, view: str, rows: Array | slice | None = None) -> Array:
+        """For each of `rows` (as in `read`), whether it has the images and the geometry of this view."""
+        return np.asarray(self.read(f"{view}/status", rows) == Status.OK)
+
     def spans(self) -> list[RowSpan]:
-        """The rows in groups, without ever holding a string for each row."""
+        """All rows, divided wherever the subject, recording, camera or split changes. Holds no string for each row."""
         starts: list[tuple[int, list[str]]] = []
         for index in range(self.label_chunks):
             first = index * self.label_chunk
@@ -145,10 +183,23 @@ class Store:
                 if not starts or starts[-1][1] != fields:
                     starts.append((first + row, fields))
         stops = [start for start, _ in starts[1:]] + [self._rows]
-        return [RowSpan(a, b, c, d, start, stop) for (start, (a, b, c, d)), stop in zip(starts, stops, strict=True)]
+        return [
+            RowSpan(subject, recording, camera_id, split, start, stop)
+            for (start, (subject, recording, camera_id, split)), stop in zip(starts, stops, strict=True)
+        ]
 
     def image(self, name: str, row: int, crc: int | None = None, out: Array | None = None) -> Array:
-        """The (H, W, 3) RGB image of a good row. `name` is an image array, such as "crop/image"."""
+        """Decode one image.
+
+        Args:
+            name: The image array, such as "crop/image".
+            row: A row that is good in that view.
+            crc: The image's checksum from the labels, to save looking it up.
+            out: A contiguous array to decode into.
+
+        Returns:
+            (H, W, 3) uint8, RGB.
+        """
         chunk = self.encoded(name, row, crc)
         width, height = self._images[name]
         try:
@@ -159,47 +210,45 @@ class Store:
             raise self._damaged(self.shard_file(name, row // self.shard_size), f"cannot be decoded ({error})") from None
 
     def encoded(self, name: str, row: int, crc: int | None = None) -> bytes:
-        """An image's chunk, checked against the checksum among the labels. Give that as `crc` to save looking it up."""
+        """The stored bytes of an image, checked against its checksum. The arguments are those of `image`."""
         if name not in self._images:
             raise StoreError(f"{self.path} has no image array {name!r}; it has {', '.join(self._images)}")
         if crc is None:
             index = np.array([row])
-            if self.read(f"{name.partition('/')[0]}/status", index)[0]:
+            if not self.good(view_of(name), index)[0]:
                 raise StoreError(f"row {row} of {self.path} has no {name}: its status is not 0")
             crc = int(self.read(crc_name(name), index)[0])
         shard, slot = divmod(row, self.shard_size)
         file = self.shard_file(name, shard)
-        try:
-            offset, length = self.shard_index(file)[slot].tolist()
-            chunk = self.files.read_range(file, offset, length)
-        except FileNotFoundError:
-            raise self._damaged(file, "is missing") from None
+        chunk = self._read_file(file, *self.shard_index(file)[slot].tolist())
         if not codecs.is_intact(chunk, crc):
             raise self._damaged(file, f"does not hold the image that belongs to row {row}")
         return chunk
 
     def shard_file(self, name: str, shard: int) -> str:
+        """The file of an image array's shard with this number, relative to the store."""
         return chunk_file(name, shard, 4)
 
     def label_file(self, name: str, index: int) -> str:
+        """The file of a label array's chunk with this number, relative to the store."""
         return chunk_file(name, index, 1 + len(self.columns[name].shape))
 
     def shard_index(self, file: str) -> Array:
-        index = self._indices.get(file)
-        if index is None:
+        """The offset and the length in bytes of each image in a shard's `file`, as (shard_size, 2)."""
+        if file not in self._indices:
             size = index_bytes(self.shard_size)
-            try:
-                index = parse_index(self.files.read_range(file, -size, size), self.shard_size)
-            except FileNotFoundError:
-                raise self._damaged(file, "is missing") from None
-            if index is None:
+            tail = self._read_file(file, -size, size)
+            if len(tail) != size or not codecs.is_intact(tail):
                 raise self._damaged(file, "has a damaged index")
-            self._indices[file] = index
-        return index
+            self._indices[file] = parse_index(tail)
+        return self._indices[file]
 
     def node(self, name: str) -> dict[str, Any]:
-        """The metadata of an array or a group. The root holds their checksums, and they those of the label chunks, so
-        whatever is read belongs to the store as it was opened."""
+        """The checked metadata of an array or a group.
+
+        Checksums form a chain: the root lists those of the metadata files, which list those of the label chunks, which
+        hold those of the images. So all that is read belongs to the store as it was opened.
+        """
         if name not in self._nodes:
             data = self._read_file(f"{name}/zarr.json")
             if codecs.checksum(data) != self.attrs.nodes.get(name):
@@ -207,13 +256,17 @@ class Store:
             self._nodes[name] = json.loads(data)
         return self._nodes[name]
 
+    def chunk_checksums(self, name: str) -> list[int]:
+        """The checksum of each chunk of a label array."""
+        return self.node(name)["attributes"]["crc32c"]
+
     def chunk(self, name: str, index: int) -> Array:
-        """One label chunk, decoded and padded to full length."""
+        """The chunk `index` of a label array, as (label_chunk, ...). The last is padded to that length."""
         last = self._last_chunk.get(name)
         if last is None or last[0] != index:
             file = self.label_file(name, index)
             data = self._read_file(file)
-            if not codecs.is_intact(data, self.node(name)["attributes"]["crc32c"][index]):
+            if not codecs.is_intact(data, self.chunk_checksums(name)[index]):
                 raise self._damaged(file, "fails its checksum")
             last = self._last_chunk[name] = index, codecs.decode_labels(data, self.columns[name])
         return last[1]
@@ -227,9 +280,9 @@ class Store:
             "zarr.json",
         ]
 
-    def _read_file(self, file: str) -> bytes:
+    def _read_file(self, file: str, offset: int = 0, length: int | None = None) -> bytes:
         try:
-            return self.files.read(file)
+            return self.files.read(file) if length is None else self.files.read_range(file, offset, length)
         except FileNotFoundError:
             raise self._damaged(file, "is missing") from None
 
@@ -246,7 +299,19 @@ class Store:
 def select_spans(
     stores: Sequence[Store], splits: tuple[str, ...] | None, subjects: tuple[str, ...] | None
 ) -> list[list[RowSpan]]:
-    """Each store's spans in these splits and of these subjects. A name that no store has is an error."""
+    """Choose rows of several stores by name.
+
+    Args:
+        stores: The stores.
+        splits: The wanted splits; None for all.
+        subjects: The wanted subjects; None for all.
+
+    Returns:
+        The chosen spans of each store.
+
+    Raises:
+        StoreError: No store has one of the names.
+    """
     spans = [store.spans() for store in stores]
     for field, wanted in (("split", splits), ("subject", subjects)):
         present = {getattr(span, field) for of_store in spans for span in of_store}
@@ -254,7 +319,11 @@ def select_spans(
             where = ", ".join(str(store.path) for store in stores)
             raise StoreError(f"no {field} {', '.join(unknown)} in {where}; there are {', '.join(sorted(present))}")
     return [
-        [r for r in of_store if (splits is None or r.split in splits) and (subjects is None or r.subject in subjects)]
+        [
+            span
+            for span in of_store
+            if (splits is None or span.split in splits) and (subjects is None or span.subject in subjects)
+        ]
         for of_store in spans
     ]
 

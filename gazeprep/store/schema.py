@@ -29,25 +29,38 @@ _FILL = {"float64": np.nan, "string": "", "uint8": Status.NOT_WRITTEN.value}
 
 @dataclass(frozen=True)
 class Column:
-    """One row of a label array."""
+    """The type of a label array.
+
+    Attributes:
+        data_type: Zarr's name for it.
+        shape: The shape of one row.
+    """
 
     data_type: Annotated[str, msgspec.Meta(pattern=r"\A(string|float(32|64)|u?int(8|16|32|64))\Z")] = "float64"
     shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=1, le=1024)], ...], msgspec.Meta(max_length=2)] = ()
 
     @property
     def fill(self) -> Any:
+        """The value of a row that has none."""
         return _FILL.get(self.data_type, 0)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """NumPy's type; `object` for text."""
         return np.dtype(object if self.data_type == "string" else self.data_type)
 
     def blank(self, rows: int) -> Array:
+        """An array (rows, *shape) of the fill value."""
         return np.full((rows, *self.shape), self.fill, self.dtype)
 
 
+def view_of(array: str) -> str:
+    """The view that an array belongs to: "crop" for "crop/image"."""
+    return array.partition("/")[0]
+
+
 def crc_name(image: str) -> str:
-    """The array that holds the checksums of an image array."""
+    """The name of the array that holds the checksums of an image array: "crop/crc" for "crop/image"."""
     return "crop/context_crc" if image == "crop/context" else image.replace("/image", "/crc")
 
 

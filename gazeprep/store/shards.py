@@ -6,20 +6,19 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.durable import sync_file
-from gazeprep.store.codecs import is_intact, seal
+from gazeprep.store.codecs import seal
 
 ABSENT = 2**64 - 1
 
 
 def index_bytes(shard_size: int) -> int:
+    """The size of the index at the end of a shard with this many rows."""
     return 16 * shard_size + 4
 
 
-def parse_index(tail: bytes, shard_size: int) -> Array | None:
-    """(offset, length) for each row, or None if the index is damaged."""
-    if len(tail) != index_bytes(shard_size) or not is_intact(tail):
-        return None
-    return np.frombuffer(tail, "<u8", 2 * shard_size).reshape(shard_size, 2)
+def parse_index(tail: bytes) -> Array:
+    """The offset and the length of each row's chunk, as (shard_size, 2), from the index at a shard's end."""
+    return np.frombuffer(tail[:-4], "<u8").reshape(-1, 2)
 
 
 class ShardWriter:
@@ -27,23 +26,19 @@ class ShardWriter:
 
     def __init__(self, path: Path, shard_size: int):
         self.path = path
-        self._file = path.open("wb", buffering=0)
+        self._file = path.open("wb")
         self._index = np.full((shard_size, 2), ABSENT, "<u8")
-        self._offset = 0
 
     def add(self, slot: int, chunk: bytes) -> None:
-        self._index[slot] = self._offset, len(chunk)
-        self._write(chunk)
+        """Append the chunk of the shard's row number `slot`."""
+        self._index[slot] = self._file.tell(), len(chunk)
+        self._file.write(chunk)
 
     def finish(self) -> None:
-        self._write(seal(self._index.tobytes()))
+        """Append the index, and wait until the file is on disk."""
+        self._file.write(seal(self._index.tobytes()))
         sync_file(self._file)
 
     def close(self) -> None:
+        """Close the file, finished or not."""
         self._file.close()
-
-    def _write(self, data: bytes) -> None:
-        self._offset += len(data)
-        rest = memoryview(data)
-        while rest:  # on a nearly full disk a write stops short, and only the next one fails
-            rest = rest[self._file.write(rest) :]

@@ -2,9 +2,7 @@
 
 import json
 import logging
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -14,13 +12,15 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
+from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
+from gazeprep._util.threads import in_threads
 from gazeprep.errors import StoreError
-from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
-from gazeprep.store.schema import crc_name
+from gazeprep.store.schema import crc_name, view_of
 from gazeprep.store.shards import ABSENT, index_bytes
 from gazeprep.store.workspace import damage_note
+from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
 _THREADS = 4
@@ -28,22 +28,28 @@ _THREADS = 4
 
 @dataclass(frozen=True)
 class Damage:
+    """A damaged or missing file, relative to the store, and the rows from `start` to before `stop` that need it."""
+
     file: str
-    start: int  # the rows that it spoils
+    start: int
     stop: int
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `verify` found among a store's `files`."""
+
     store: Path
     files: int
     damaged: list[Damage]
 
     @property
     def ok(self) -> bool:
+        """Whether nothing is damaged."""
         return not self.damaged
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields as plain values, for JSON."""
         return {"store": str(self.store), "ok": self.ok, "files": self.files, "damaged": [*map(asdict, self.damaged)]}
 
     def __str__(self) -> str:
@@ -54,8 +60,15 @@ class Verdict:
         return "\n".join([f"{self.store}: {len(lines)} of {self.files} files are damaged or missing", *lines, advice])
 
 
-def verify(store: str | os.PathLike[str] | Store) -> Verdict:
-    """Check every file, and leave a note beside a damaged store that tells the next build what to repair."""
+def verify(store: PathLike | Store) -> Verdict:
+    """Check every file of a store. If any is damaged, a note beside the store tells the next build what to repair.
+
+    Args:
+        store: The store, or its path.
+
+    Returns:
+        The damaged files, with the rows that need them.
+    """
     store = open_store(store)
     damaged = find_damage(store) + find_bad_geometry(store)
     note = damage_note(store.path)
@@ -70,7 +83,7 @@ def verify(store: str | os.PathLike[str] | Store) -> Verdict:
 
 
 def noted_damage(store: Store) -> list[Damage]:
-    """What `verify` found, and the files that are plainly gone."""
+    """What an earlier `verify` noted, and the files that are missing. Reads no chunk."""
     if not store.path.is_dir():
         return []
     present = {
@@ -88,6 +101,8 @@ def noted_damage(store: Store) -> list[Damage]:
 
 
 def find_damage(store: Store) -> list[Damage]:
+    """Read every file below the root, and list those that fail their checks."""
+
     def failure(job: tuple[Damage, Callable[[], object]]) -> Damage | None:
         try:
             job[1]()
@@ -96,9 +111,8 @@ def find_damage(store: Store) -> list[Damage]:
         return None
 
     jobs = file_checks(store)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        results = progress_bar("verifying", len(jobs), "files", items=pool.map(failure, jobs))
-        return [damage for damage in results if damage]
+    results = progress_bar("verifying", len(jobs), "files", items=in_threads(failure, jobs, _THREADS))
+    return [damage for damage in results if damage]
 
 
 def find_bad_geometry(store: Store) -> list[Damage]:
@@ -107,7 +121,7 @@ def find_bad_geometry(store: Store) -> list[Damage]:
     for view, index in product(store.views, range(store.label_chunks)):
         rows = slice(index * store.label_chunk, (index + 1) * store.label_chunk)
         try:
-            wrong = _lacks_geometry(store, view, rows) & (store.read(f"{view}/status", rows) == Status.OK)
+            wrong = _lacks_geometry(store, view, rows) & store.good(view, rows)
         except StoreError:
             continue  # that file is damaged, which is reported as such
         file = store.label_file(f"{view}/rotation", index)
@@ -119,11 +133,10 @@ def _lacks_geometry(store: Store, view: str, rows: slice) -> Array:
     def known(name: str) -> Array:
         return finite_rows(store.read(name, rows))
 
-    lacking = ~known(f"{view}/rotation")
-    if not store.recipe.prenormalized:  # whose warp from the camera's picture is not published
-        lacking |= ~known(f"{view}/warp")
-    if f"{view}/bbox" in store:
-        lacking |= ~known(f"{view}/bbox")
+    needed = [name for name in get_view(view).geometry_arrays if name in store]
+    if store.recipe.prenormalized:  # whose warp from the camera's picture is not published
+        needed.remove(f"{view}/warp")
+    lacking = ~np.all([known(name) for name in needed], axis=0)
     for label in ("gaze", "head"):
         lacking |= known(f"camera/{label}") & ~known(f"{view}/{label}")
     return lacking
@@ -154,7 +167,7 @@ def _check_shard(store: Store, name: str, shard: Damage) -> None:
     rows = slice(shard.start, shard.stop)
     index: Array = store.shard_index(shard.file)
     try:
-        good = store.read(f"{name.partition('/')[0]}/status", rows) == 0
+        good = store.good(view_of(name), rows)
         crcs = store.read(crc_name(name), rows).tolist()
     except StoreError:
         return  # those labels are reported, and spoil these rows too

@@ -20,7 +20,7 @@ LABEL_CHUNK = 8192
 
 
 def create_store(path: Path, attrs: Attributes, scratch: Path) -> None:
-    """An unfinished store with folders for the image shards."""
+    """Make an unfinished store at `path`, with folders for the image shards. `scratch` is a folder on the same disk."""
     draft = scratch / "new"
     for name in Recipe.from_dict(attrs.recipe).images:
         (draft / name).mkdir(parents=True)
@@ -29,9 +29,15 @@ def create_store(path: Path, attrs: Attributes, scratch: Path) -> None:
 
 
 def write_labels(path: Path, attrs: Attributes, batches: Iterable[dict[str, Array]]) -> dict[str, int]:
-    """Write the label arrays from consecutive batches of rows, and all metadata below the root but the log's.
+    """Write the label arrays, and all metadata below the root but the log's.
 
-    Returns the checksum of each node's metadata.
+    Args:
+        path: The store's folder.
+        attrs: Its attributes, which name the arrays.
+        batches: All rows in order, in batches of any length. Each maps every array's name to (n, ...) values.
+
+    Returns:
+        The checksum of each array's and group's metadata, by name.
     """
     recipe, rows, chunk_rows = Recipe.from_dict(attrs.recipe), attrs.rows, attrs.label_chunk
     columns = attrs.labels

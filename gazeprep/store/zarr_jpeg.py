@@ -21,10 +21,12 @@ class JpegCodec(ArrayBytesCodec):
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
+        """The codec that an array's metadata describe."""
         settings = data.get("configuration", {})
         return cls(**{name: settings[name] for name in ("level", "subsampling") if settings.get(name)})
 
     def to_dict(self) -> dict[str, Any]:
+        """The codec's entry in an array's metadata."""
         return {"name": JPEG_CODEC, "configuration": {"level": self.level, "subsampling": self.subsampling}}
 
     async def _decode_single(self, chunk_data: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
@@ -36,4 +38,5 @@ class JpegCodec(ArrayBytesCodec):
         return chunk_spec.prototype.buffer.from_bytes(encode_jpeg(image, self.level, self.subsampling))
 
     def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
+        """Never known in advance."""
         raise NotImplementedError("a JPEG's size depends on its content")
