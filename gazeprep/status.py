@@ -4,6 +4,8 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
+    """0 is good, 1 to 9 are faults of the media, 10 to 19 of detection, and from 20 of a view. See docs/store.md."""
+
     OK = 0
     MISSING_FILE = 1
     UNREADABLE = 2
@@ -19,6 +21,7 @@ class Status(IntEnum):
 
     @property
     def label(self) -> str:
+        """The name that summaries and logs use."""
         return self.name.lower()
 
 

@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Pack:
+    """The weights that a build uses: the pack's name, its models' files, and their SHA-256."""
+
     name: str
     detector: Path
     landmarks: Path | None  # the 106-point model, if it is wanted

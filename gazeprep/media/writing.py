@@ -47,6 +47,7 @@ class VideoWriter:
         self._stream.thread_count = 1  # an encoder's output depends on its thread count
 
     def write(self, frame: Array) -> None:
+        """Append an RGB uint8 frame (height, width, 3) of the video's size."""
         width, height = self._stream.width, self._stream.height
         if frame.shape != (height, width, 3):  # PyAV would stretch it without a word, and the calibration would be off
             raise UsageError(f"this video takes RGB frames of {width} x {height}, not of shape {frame.shape}")

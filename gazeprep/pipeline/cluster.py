@@ -108,11 +108,14 @@ def _interrupts_held() -> Iterator[None]:
 
 
 class Workers:
+    """The workers of a Dask cluster, as a build uses them."""
+
     def __init__(self, client: Client):
         self._client = client
 
     @property
     def count(self) -> int:
+        """How many tasks run at once."""
         return max(sum(self._client.nthreads().values()), 1)
 
     def require(self, folders: Sequence[Path]) -> None:
@@ -139,6 +142,7 @@ class Workers:
                 )
 
     def on_each(self, function: Callable[..., T], *arguments: Any) -> list[T]:
+        """Call a function once on every worker, and return the results."""
         return list(self._client.run(function, *arguments).values())
 
     def map(self, function: Callable[..., T], shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, T]]:
@@ -176,6 +180,7 @@ def _run(call: _Call) -> Any:
 
 @contextmanager
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Workers]:
+    """The workers of the scheduler at this address, or else of a new local cluster with this many."""
     if scheduler is None:
         with local_cluster(workers) as address, connect(None, address) as connected:
             yield connected

@@ -11,10 +11,12 @@ from gazeprep._util.durable import publish, write_file
 
 
 def record_path(records: Path, shard: int) -> Path:
+    """The file of a shard's record, in a build's folder of records."""
     return records / f"{shard}.npy"
 
 
 def write_record(path: Path, draft: Path, arrays: dict[str, Array]) -> None:
+    """Write equally long arrays as the record at `path`, by way of the temporary file `draft`."""
     # Text as fixed-width fields, which load without pickle.
     arrays = {name: values.astype(str) if values.dtype == object else values for name, values in arrays.items()}
     layout = [(name, values.dtype, values.shape[1:]) for name, values in arrays.items()]
@@ -29,5 +31,6 @@ def write_record(path: Path, draft: Path, arrays: dict[str, Array]) -> None:
 
 
 def read_record(path: Path) -> dict[str, Array]:
+    """A record's arrays, by name."""
     record = np.load(path, max_header_size=2**20)
     return {name: record[name] for name in record.dtype.names}
