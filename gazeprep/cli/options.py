@@ -70,8 +70,6 @@ intrinsics_options = options(
     click.option("--calibration", metavar="FILE", help="An OpenCV calibration file."),
 )
 stores_argument = click.argument("stores", nargs=-1, required=True, metavar="STORE...")
-device_option = click.option("--device", metavar="cpu|cuda[:N]", help="[default: a GPU if there is one]")
-force_option = click.option("--force", is_flag=True, help="Accept patches that are not made like the training data.")
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sklearn.cluster import OPTICS
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.contact.plane import plane_points
-from gazeprep.contact.settings import Settings, span_mm
+from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError, UsageError
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,8 @@ class NoContactCluster(GazeprepError):
 
 @dataclass(frozen=True)
 class Clusters:
+    """N gaze points in clusters, and the labels that follow. Lengths are in millimetres."""
+
     points: Array  # (N, 2) on the camera plane; NaN where the ray misses it
     cluster: Array  # (N,) numbered from the camera outward, or NOISE
     label: Array  # (N,) 1 for the device, 0 beyond the margin, NaN for unused
@@ -41,29 +43,39 @@ class Clusters:
 
     @property
     def centre(self) -> Array:
-        """Of the cluster nearest the camera."""
+        """The median point (2,) of the cluster nearest the camera."""
         return np.median(self.points[self.cluster == 0], axis=0)
 
     @property
     def offset_degrees(self) -> float:
+        """The angle between the camera and `centre`, seen from the median face."""
         return float(np.degrees(np.arctan2(np.hypot(*self.centre), self.distance)))
 
     def summary(self) -> dict[str, Any]:
-        points, positives, negatives = (
-            int(np.sum(m)) for m in (finite_rows(self.points), self.label == 1, self.label == 0)
-        )
+        """The counts of points, clusters and labels, and the device's place."""
+        points = int(finite_rows(self.points).sum())
         return {
             "points": points,
             "clusters": int(self.cluster.max()) + 1,
             "device_mm": self.centre.tolist(),
             "device_degrees": self.offset_degrees,
-            "positives": positives,
-            "negatives": negatives,
-            "unused": points - positives - negatives,
+            "positives": int(np.sum(self.label == 1)),
+            "negatives": int(np.sum(self.label == 0)),
+            "unused": points - int(np.isfinite(self.label).sum()),
         }
 
 
 def find_clusters(origin: Array, gaze: Array, settings: Settings) -> Clusters:
+    """Cluster gaze rays by where they meet the camera plane.
+
+    Args:
+        origin: Where they start (N, 3), in camera-frame millimetres; NaN for rows to leave out.
+        gaze: Their directions (N, 3).
+        settings: Gives `min_cluster`, `margin` and `seed`.
+
+    Raises:
+        NoContactCluster: Too few rays meet the plane.
+    """
     points = plane_points(origin, gaze)
     hits = np.flatnonzero(finite_rows(points))
     if len(hits) < MIN_POINTS:
@@ -78,7 +90,7 @@ def find_clusters(origin: Array, gaze: Array, settings: Settings) -> Clusters:
     with np.errstate(all="ignore"):  # its own extraction, which is not used, divides by the distances of equal points
         optics = OPTICS(min_samples=neighbours, algorithm="brute", metric="euclidean").fit(sample)
     order = optics.ordering_
-    reachability = np.maximum(optics.reachability_[order], span_mm(_FINEST, distance))
+    reachability = np.maximum(optics.reachability_[order], _span_mm(_FINEST, distance))
     found = [(KDTree(sample[order[valley]]), rim) for valley, rim in valleys(reachability, neighbours)]
     found.sort(key=lambda pair: np.hypot(*np.median(pair[0].data, axis=0)))
 
@@ -90,15 +102,22 @@ def find_clusters(origin: Array, gaze: Array, settings: Settings) -> Clusters:
         inside = (gap <= in_sample) & (gap <= rim)
         cluster[hits[inside]] = number
         if number == 0:
-            label[hits[gap > span_mm(settings.margin, distance)]] = 0
+            label[hits[gap > _span_mm(settings.margin, distance)]] = 0
             label[hits[inside]] = 1
     return Clusters(points, cluster, label, distance)
 
 
 def valleys(reachability: Array, least: int) -> list[tuple[slice, float]]:
-    """The innermost valleys of OPTICS' reachability plot that hold `least` points, each with its rim's height.
+    """Find the innermost valleys of OPTICS' reachability plot.
 
     The level falls from the top. A valley parts where two stretches of `least` points lie well below it.
+
+    Args:
+        reachability: The plot (N,), in millimetres.
+        least: The fewest points in a valley.
+
+    Returns:
+        Each valley's part of the plot, and the height of its rim.
     """
     found, pending = [], [(0, len(reachability))]
     contrast = np.exp(_WALL / np.sqrt(least))
@@ -135,7 +154,7 @@ def require_device(clusters: Clusters, settings: Settings) -> None:
             f"{clusters.offset_degrees:.0f} degrees away, and max_offset is {settings.max_offset:g}. Either nobody "
             "looks at the device, or the gaze model or the field of view is far off."
         )
-    if radius > span_mm(settings.max_offset, clusters.distance):
+    if radius > _span_mm(settings.max_offset, clusters.distance):
         raise NoContactCluster(
             f"the gaze points form no compact cluster near the camera: half of the nearest one lies over {radius:.0f} "
             f"mm from its centre, which is too wide for a max_offset of {settings.max_offset:g} degrees"
@@ -149,7 +168,7 @@ def require_device(clusters: Clusters, settings: Settings) -> None:
     # Shut or hidden eyes can gather at the model's mean answer, and pass for the device.
     sizes = np.bincount(clusters.cluster[clusters.cluster != NOISE])
     largest = np.median(clusters.points[clusters.cluster == sizes.argmax()], axis=0)
-    if sizes.argmax() and np.hypot(*largest) <= span_mm(settings.max_offset, clusters.distance):
+    if sizes.argmax() and np.hypot(*largest) <= _span_mm(settings.max_offset, clusters.distance):
         log.warning(
             "the cluster nearest the camera has %d points, but one of %d also lies near it. If that is the device, "
             "raise min_cluster above %.2f.",
@@ -157,3 +176,7 @@ def require_device(clusters: Clusters, settings: Settings) -> None:
             sizes.max(),
             sizes[0] / usable,
         )
+
+
+def _span_mm(degrees: float, distance_mm: float) -> float:
+    return float(distance_mm * np.tan(np.radians(degrees)))

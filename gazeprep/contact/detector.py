@@ -1,7 +1,6 @@
 """The eye-contact detector, on arrays."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.outputs import output_file, starts_with
+from gazeprep._util.paths import PathLike
 from gazeprep.contact.clusters import Clusters, find_clusters, require_device
 from gazeprep.contact.settings import Settings
 from gazeprep.contact.svm import Svm, fit_svm
@@ -21,20 +21,27 @@ from gazeprep.errors import GazeprepError, UsageError
 _HEADER, _FORMAT_VERSION = "gazeprep.contact", 1
 
 
+@Settings.document
 class EyeContactDetector:
-    """`EyeContactDetector(**settings).fit(features, origin, gaze).predict(features)`; `Settings` has the options."""
+    """Tells eye contact from a gaze model's features: `fit` it to unlabelled frames, then `predict`."""
 
     def __init__(self, **settings: Any) -> None:
-        self.settings = Settings(**settings)
+        self.settings = Settings.of(settings)
         self.clusters: Clusters | None = None  # of the last `fit`, even if that found them wanting; never saved
         self.model_checksum: str | None = None  # of the checkpoint whose features it was fitted on, where known
         self._svm: Svm | None = None
 
     def fit(self, features: ArrayLike, origin: ArrayLike, gaze: ArrayLike, confidence: ArrayLike | None = None) -> Self:
-        """Learn without labels, from features (N, D) and camera-frame gaze rays: origin (N, 3) in mm and gaze (N, 3).
+        """Learn without labels. Rows with NaN, or a `confidence` below `min_confidence`, are left out.
 
-        Rows with NaN or a face `confidence` below `min_confidence` are left out. Raises NoContactCluster if the rays
-        do not show both a device and something else.
+        Args:
+            features: The gaze model's features (N, D).
+            origin: Where the gaze starts (N, 3), in camera-frame millimetres.
+            gaze: Its direction (N, 3), in the camera frame.
+            confidence: The face detector's scores (N,), from 0 to 1.
+
+        Raises:
+            NoContactCluster: The rays do not show both a device and something else.
         """
         self._svm = self.clusters = None
         features = _features(features)
@@ -48,7 +55,7 @@ class EyeContactDetector:
         return self
 
     def fit_labels(self, features: ArrayLike, labels: ArrayLike) -> Self:
-        """The supervised baseline: the same classifier on given labels, which are 1, 0 or NaN."""
+        """The supervised baseline: learn from features (N, D) and labels (N,), which are 1, 0 or NaN."""
         self._svm = self.clusters = None
         features = _features(features)
         labels = _shaped("labels", labels, len(features))
@@ -58,22 +65,20 @@ class EyeContactDetector:
         return self
 
     def decision_function(self, features: ArrayLike) -> Array:
-        """Positive for eye contact; NaN where the features are."""
+        """Scores (N,) for features (N, D): positive for eye contact, and NaN where the features are."""
         features, svm = _features(features), self._fitted()
         if features.shape[1] != len(svm.mean):
             raise UsageError(f"the detector was fitted on {len(svm.mean)} features, not {features.shape[1]}")
-        known, scores = finite_rows(features), np.full(len(features), np.nan)
-        scores[known] = svm.decide(features if known.all() else features[known], self.settings.kernel)
-        return scores
+        return svm.decide(features, self.settings.kernel)
 
     def predict(self, features: ArrayLike) -> Array:
-        """True for eye contact."""
+        """Whether there is eye contact (N,), for finite features (N, D)."""
         scores = self.decision_function(features)
         if np.isnan(scores).any():
             raise UsageError("some features are not finite; `decision_function` gives NaN for such rows")
         return scores > 0
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: PathLike) -> Path:
         """Write one safetensors file, which runs no code when loaded. It replaces an earlier detector, nothing else."""
         with output_file(path, "detector", recognize=_is_detector, ledger=False) as output:
             output.draft(output.main).write_bytes(self.to_bytes())
@@ -83,10 +88,11 @@ class EyeContactDetector:
         """The content of the file that `save` writes."""
         header = {"format_version": _FORMAT_VERSION, "settings": asdict(self.settings), "model": self.model_checksum}
         arrays = {name: np.ascontiguousarray(values) for name, values in vars(self._fitted()).items()}
-        return safetensors.numpy.save(arrays, {_HEADER: json.dumps(header, default=float)})
+        return safetensors.numpy.save(arrays, {_HEADER: json.dumps(header)})
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: PathLike) -> Self:
+        """Read the file that `save` wrote. Raises GazeprepError if it is missing, damaged or of a later release."""
         if not Path(path).is_file():
             raise GazeprepError(f"{path} is not a file: give one that `gazeprep contact fit` wrote")
         try:

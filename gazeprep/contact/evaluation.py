@@ -1,11 +1,12 @@
 """`gazeprep contact evaluate`: the detector and two baselines against given labels."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
@@ -15,11 +16,12 @@ from gazeprep._util.strict_json import write_json
 from gazeprep.contact import plots
 from gazeprep.contact.clusters import NoContactCluster, find_clusters
 from gazeprep.contact.detector import EyeContactDetector
-from gazeprep.contact.observations import LABEL, Observations, Stores, has_labels, observe
+from gazeprep.contact.observations import LABEL, Observations, has_labels, observe
 from gazeprep.contact.scores import BUCKETS, Score, best_threshold, camera_angle, head_bucket
 from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import Store
+from gazeprep.training.selection import Stores, open_stores
 
 METHODS = ("unsupervised", "supervised", "gaze_angle")
 _FILES = ("scores.json", "plane.png", "bars.png", "buckets.png")
@@ -37,6 +39,8 @@ class Group:
 
 @dataclass
 class Evaluation:
+    """The scores of all labelled frames, and by visibility category and head pose."""
+
     protocol: str
     settings: Settings
     overall: Group
@@ -46,28 +50,25 @@ class Evaluation:
     files: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
+        """All of it, as `--json` prints it."""
         return asdict(self) | {"head_pose_buckets_degrees": list(BUCKETS)}
 
     def __str__(self) -> str:
-        overall = self.overall
-        rows = [["", "frames", "no face", *overall.faces]]
-        for name, group in {"": overall, **self.visibility}.items():
-            counts = [str(group.frames), f"{group.no_face_share:.1%}"]
-            rows.append(
-                [f"  {name}" if name else "without the no-face frames", *counts, *map(str, group.faces.values())]
-            )
-        rows.append(["with them, as no contact", *rows[1][1:3], *map(str, overall.all_frames.values())])
-        grid = [["pitch \\ yaw", *BUCKETS]]
-        for name, groups in zip(BUCKETS, self.head_pose, strict=True):
-            scores = (group.faces[METHODS[0]] for group in groups)
-            grid.append([name, *(f"{one.pooled:.2f} ({one.frames})".replace("nan", "-") for one in scores)])
+        rows = [("without the no-face frames", self.overall, self.overall.faces)]
+        rows += [(f"  {name}", group, group.faces) for name, group in self.visibility.items()]
+        rows += [("with them, as no contact", self.overall, self.overall.all_frames)]
+        table = {
+            name: {"frames": it.frames, "no face": f"{it.no_face_share:.1%}", **scores} for name, it, scores in rows
+        }
+        scores = [[group.faces[METHODS[0]] for group in groups] for groups in self.head_pose]
+        grid = [[f"{one.pooled:.2f} ({one.frames})".replace("nan", "-") for one in row] for row in scores]
         return "\n".join(
             [
                 f"Matthews correlation, mean ± SD over people, {self.protocol}",
-                *_aligned(rows),
+                pd.DataFrame.from_dict(table, orient="index").to_string(),
                 "",
                 "Unsupervised, pooled (frames), by head pose in degrees",
-                *_aligned(grid),
+                pd.DataFrame(grid, BUCKETS, pd.Index(BUCKETS, name="pitch \\ yaw")).to_string(),
                 *([""] if self.notes else []),
                 *self.notes,
                 *self.files,
@@ -75,6 +76,7 @@ class Evaluation:
         )
 
 
+@Settings.document
 def evaluate(
     run: PathLike,
     stores: Stores,
@@ -89,13 +91,21 @@ def evaluate(
     progress: bool = True,
     **settings: Any,
 ) -> Evaluation:
-    """Score against the stores' `eye_contact`: leaving one person out or, with `train`, fitted on those stores.
+    """Score the method and its baselines against the stores' column `eye_contact`.
 
-    `split` and `subjects` select among the scored rows. With `out`, scores and plots go into that folder.
+    Args:
+        run: The gaze model: a run's folder, or a checkpoint file.
+        stores: One store or several, with labels.
+        out: A folder for the scores and plots.
+        train: Stores to fit on. Without them, each person is scored by detectors fitted on all the others.
+        split, subjects: Score only these rows.
+        force: Accept patches that are not made like the run's training data.
+        overwrite: Replace an earlier result in `out`.
+        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        progress: Whether to show progress bars.
+        **settings: The options below.
     """
-    from gazeprep.training.selection import open_stores
-
-    chosen, tested = Settings(**settings), open_stores(stores)
+    chosen, tested = Settings.of(settings), open_stores(stores)
     fitted_on = open_stores(train) if train else []
     for store in tested + [store for store in fitted_on if LABEL in store]:
         _require_labels(store)
@@ -114,10 +124,10 @@ def evaluate(
 
 
 def score(test: Observations, training: Observations | None, settings: Settings) -> Evaluation:
-    """Without `training`, each person is scored by detectors fitted on all the others."""
+    """Score `test` by detectors fitted on `training`; without it, each person by those fitted on all the others."""
     person, face = test.identity["subject"], test.faces(settings.min_confidence)
     scored = ~np.isnan(test.label) & test.readable
-    notes = [f"{count} frames have no label or no readable picture." for count in [np.sum(~scored)] if count]
+    notes = [] if scored.all() else [f"{np.sum(~scored)} frames have no label or no readable picture."]
     source = training or test
     if training is None and len(set(person[scored])) < 2:
         raise GazeprepError(
@@ -130,13 +140,12 @@ def score(test: Observations, training: Observations | None, settings: Settings)
         notes.append("The training stores have no labels, so there are no baselines.")
 
     predicted = {method: np.zeros(len(person), bool) for method in methods}
-    for name, fit_rows, rows in _folds(test, training, scored):
-        for method in methods if (rows & face).any() else ():
-            try:
-                fit_faces = fit_rows & source.faces(settings.min_confidence)
-                predicted[method][rows & face] = _verdicts(method, settings, source, fit_faces, test, rows & face)
-            except GazeprepError as error:
-                notes.append(f"{method}, {name}: not fitted, and scored as never finding eye contact: {error}")
+    folds = _folds(person, scored & face, source.faces(settings.min_confidence), training is not None)
+    for (name, fit_rows, rows), method in product(folds, methods):
+        try:
+            predicted[method][rows] = _verdicts(method, settings, source, fit_rows, test, rows)
+        except GazeprepError as error:
+            notes.append(f"{method}, {name}: not fitted, and scored as never finding eye contact: {error}")
 
     def group(members: Array) -> Group:
         rows = scored & members
@@ -159,14 +168,13 @@ def score(test: Observations, training: Observations | None, settings: Settings)
     )
 
 
-def _folds(test: Observations, training: Observations | None, scored: Array) -> Iterator[tuple[str, Array, Array]]:
-    """A name, the rows to fit on and the rows to score."""
-    if training:
-        yield "on the training stores", np.ones(len(training.label), bool), scored
-    else:
-        person = test.identity["subject"]
-        for name in sorted(set(person[scored])):
-            yield f"without {name}", person != name, scored & (person == name)
+def _folds(person: Array, tested: Array, usable: Array, across_datasets: bool) -> list[tuple[str, Array, Array]]:
+    """Each fold's name, its part of the `usable` frames to fit on, and its part of the `tested` ones."""
+    if across_datasets:
+        return [("on the training stores", usable, tested)] if tested.any() else []
+    return [
+        (f"without {name}", usable & (person != name), tested & (person == name)) for name in np.unique(person[tested])
+    ]
 
 
 def _verdicts(
@@ -208,8 +216,3 @@ def _write(result: Evaluation, source: Observations, output: Output) -> None:
     plots.plot_buckets([[group.faces for group in row] for row in result.head_pose], output.draft(buckets))
     result.files += [str(output.folder / name) for name in (bars, buckets, scores)]
     write_json(output.draft(scores), {name: value for name, value in result.to_dict().items() if name != "files"})
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]

@@ -11,27 +11,31 @@ from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
 from gazeprep.contact.detector import EyeContactDetector
-from gazeprep.contact.observations import Observations, Stores, model_checksum, observe
+from gazeprep.contact.observations import Observations, model_checksum, observe
 from gazeprep.contact.plots import plot_plane
+from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError
+from gazeprep.training.selection import Stores
 
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted detector, the number of frames and of usable faces that it saw, and the files written."""
+
     detector: EyeContactDetector
     frames: int
     faces: int
     files: list[Path]
 
     def to_dict(self) -> dict[str, Any]:
+        """The counts, the settings and the files, as `--json` prints them."""
         found = self.detector.clusters.summary() if self.detector.clusters else {}
-        files = list(map(str, self.files))
         return {
             "frames": self.frames,
             "faces": self.faces,
             **found,
             "settings": asdict(self.detector.settings),
-            "files": files,
+            "files": list(map(str, self.files)),
         }
 
     def __str__(self) -> str:
@@ -45,6 +49,7 @@ class Fit:
         return "\n".join([text.format(**values, rays_away=self.faces - values["points"]), *values["files"]])
 
 
+@Settings.document
 def fit(
     run: PathLike,
     stores: Stores,
@@ -58,9 +63,21 @@ def fit(
     progress: bool = True,
     **settings: Any,
 ) -> Fit:
-    """Fit a detector on a run's features, using no label. `settings` are those of `Settings`.
+    """Fit a detector on a run's features, using no label.
 
-    It is saved as `out`, with a picture of the gaze plane beside it; that picture is drawn even if the fit is refused.
+    Args:
+        run: The gaze model: a run's folder, or a checkpoint file.
+        stores: One store or several, of people who look at a device next to the camera, and elsewhere.
+        out: The detector's file. A picture of the gaze plane goes beside it, even if the fit is refused.
+        split, subjects: Take only these rows.
+        force: Accept patches that are not made like the run's training data.
+        overwrite: Replace an earlier result in `out`.
+        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        progress: Whether to show progress bars.
+        **settings: The options below.
+
+    Raises:
+        NoContactCluster: The gaze does not show both a device and something else.
     """
     detector = EyeContactDetector(**settings)
     picture, files = f"{Path(out or '').expanduser().resolve().stem}-plane.png", []

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array, span_starts
+from gazeprep.contact.settings import GlanceRule
 from gazeprep.errors import UsageError
 
 CONTACT, AWAY, UNKNOWN = "contact", "away", "unknown"
@@ -15,49 +16,50 @@ _TICK = 1e-6  # seconds; sums of time stamps are rounded, and a limit should not
 
 
 @dataclass(frozen=True)
-class GlanceRule:
-    max_gap: float = 0.5  # an interruption up to this long, such as a blink, does not end a glance
-    min_glance: float = 0.3  # anything shorter is flicker, and counts as away
-    max_hold: float = 1.0  # a frame stands until the next, but at most this long; the rest is unknown
+class Interval:
+    """A stretch of time, in seconds."""
 
-    def __post_init__(self) -> None:
-        if not all(0 <= seconds < np.inf for seconds in vars(self).values()) or not self.max_hold:
-            raise UsageError("max_gap and min_glance are seconds from 0, and max_hold is above 0")
-
-
-@dataclass(frozen=True)
-class Span:
-    state: str
     start: float
     end: float
 
     @property
     def duration(self) -> float:
+        """Its length in seconds."""
         return self.end - self.start
 
 
 @dataclass(frozen=True)
-class Glance:
-    start: float
-    end: float
-    # Whether the shift was seen; if not, the glance may have been longer.
+class Span(Interval):
+    """A time in one state: CONTACT, AWAY or UNKNOWN."""
+
+    state: str
+
+
+@dataclass(frozen=True)
+class Glance(Interval):
+    """A look at the device. Where the shift toward or away from it was not seen, it may have been longer."""
+
     shift_toward: bool
     shift_away: bool
-
-    @property
-    def duration(self) -> float:
-        return self.end - self.start
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """One recording's attention."""
+
     frames: list[Span]  # as predicted
     spans: list[Span]  # after the rule
     glances: list[Glance]
 
     @classmethod
     def of(cls, time: ArrayLike, contact: ArrayLike, rule: GlanceRule | None = None) -> "Timeline":
-        """From each frame's time, and 1 for eye contact, 0 for none or NaN for no face."""
+        """Find the glances in one recording.
+
+        Args:
+            time: Each frame's time (N,) in seconds, rising.
+            contact: (N,) 1 for eye contact, 0 for none, or NaN for no face.
+            rule: How frames become glances, if not by the defaults.
+        """
         rule = rule or GlanceRule()
         frames = _frame_spans(np.asarray(time, float), np.asarray(contact, float), rule.max_hold)
         groups: list[list[int]] = []  # the first and the last span of each glance
@@ -76,10 +78,11 @@ class Timeline:
         return cls(frames, _merged(np.array(states), edges), glances)
 
     def seconds(self, state: str) -> float:
+        """The time in the state "contact", "away" or "unknown", after the rule."""
         return float(sum(span.duration for span in self.spans if span.state == state))
 
     def metrics(self) -> dict[str, Any]:
-        """NaN for what is undefined, such as the mean of no glances."""
+        """Times, shares and counts by name; NaN for what is undefined, such as the mean of no glances."""
         durations = [glance.duration for glance in self.glances]
         contact, away, unknown = map(self.seconds, (CONTACT, AWAY, UNKNOWN))
         seen = contact + away or np.nan
@@ -120,4 +123,4 @@ def _frame_spans(time: Array, contact: Array, max_hold: float) -> list[Span]:
 def _merged(states: Array, edges: Array) -> list[Span]:
     """One span for each stretch of equal states; state i lasts from edge i to edge i + 1."""
     bounds = pairwise([*span_starts(states).tolist(), len(states)])
-    return [Span(str(states[first]), float(edges[first]), float(edges[stop])) for first, stop in bounds]
+    return [Span(float(edges[first]), float(edges[stop]), str(states[first])) for first, stop in bounds]

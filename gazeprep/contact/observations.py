@@ -1,7 +1,6 @@
 """What a gaze model sees in a store: one row per frame, with or without a face."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,33 +14,35 @@ from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
 from gazeprep.status import BAD_MEDIA
-from gazeprep.store.reader import Store, select_spans
+from gazeprep.store.reader import RowSpan, Store, select_spans
+from gazeprep.training.selection import Stores, names_in, open_stores, rows_in
 from gazeprep.views.faces import DETECTED_BOX_MM
 
-Stores = PathLike | Store | Sequence[PathLike | Store]
 IDENTITY = (*KEY_FIELDS, "time")
 LABEL, VISIBILITY = "extra/eye_contact", "extra/visibility"
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Numbers are NaN where a frame has no face, or a store no such label."""
+    """Arrays over N frames. Numbers are NaN where a frame has no face, or a store no such label."""
 
     identity: dict[str, Array]  # by the names in IDENTITY
     readable: Array  # False where the picture itself is missing or damaged
     confidence: Array  # the face detector's score; 1 for an annotated face
-    features: Array
-    origin: Array
-    gaze: Array
+    features: Array  # (N, D)
+    origin: Array  # (N, 3), camera-frame millimetres
+    gaze: Array  # (N, 3), camera frame
     head_degrees: Array  # pitch and yaw in the normalized camera
-    label: Array
+    label: Array  # 1 for eye contact, 0 for none
     visibility: Array  # text
 
     def faces(self, min_confidence: float) -> Array:
+        """Whether each frame has a face that the detector is this sure of."""
         return (self.confidence >= min_confidence) & finite_rows(self.features)
 
 
 def model_checksum(run: PathLike) -> str:
+    """The SHA-256 of a run's checkpoint file."""
     from gazeprep.training.checkpoint import open_run
 
     with open_run(run).path.open("rb") as file:
@@ -50,14 +51,9 @@ def model_checksum(run: PathLike) -> str:
 
 def observe(run: PathLike, stores: Stores, split: Names = None, subjects: Names = None, **options: Any) -> Observations:
     """Run the model over the selected rows. `options` are those of `infer`: force, device, progress."""
-    from gazeprep.training.selection import open_stores
-
-    opened, parts = open_stores(stores), []
-    for store, spans in zip(opened, select_spans(opened, name_list(split), name_list(subjects)), strict=True):
-        if spans:
-            rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
-            names = {"split": {span.split for span in spans}, "subjects": {span.subject for span in spans}}
-            parts.append(_observe_rows(run, store, rows, names | options))
+    opened = open_stores(stores)
+    selected = zip(opened, select_spans(opened, name_list(split), name_list(subjects)), strict=True)
+    parts = [_observe_spans(run, store, spans, options) for store, spans in selected if spans]
     if not parts:
         raise UsageError("no row has both such a split and such a subject")
     joined = parts[0] if len(parts) == 1 else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
@@ -65,10 +61,9 @@ def observe(run: PathLike, stores: Stores, split: Names = None, subjects: Names 
 
 
 def face_origin(store: Store, rows: Array) -> Array:
-    """Where the gaze starts, by whatever framed the patches: a 3D pose if there is one, else the box."""
-    detected = store.recipe.detector != "gt"
+    """Where the gaze starts (N, 3), in millimetres: by the 3D pose that framed the patches, else by the box."""
     origin = _first_known(
-        store, rows, np.full((len(rows), 3), np.nan), "detection/origin" if detected else "camera/origin"
+        store, rows, np.full((len(rows), 3), np.nan), "detection/origin" if store.recipe.detects else "camera/origin"
     )
     bbox = square_box(_first_known(store, rows, np.full((len(rows), 4), np.nan), "detection/bbox", "crop/bbox"))
     estimate = origin_from_box(bbox, store.read("camera/K", rows), DETECTED_BOX_MM)
@@ -76,13 +71,15 @@ def face_origin(store: Store, rows: Array) -> Array:
 
 
 def has_labels(store: Store) -> bool:
+    """Whether the store has eye contact as a column of numbers."""
     return LABEL in store and store.columns[LABEL].dtype.kind == "f"
 
 
-def _observe_rows(run: PathLike, store: Store, rows: Array, options: dict[str, Any]) -> dict[str, Array]:
+def _observe_spans(run: PathLike, store: Store, spans: list[RowSpan], options: dict[str, Any]) -> dict[str, Array]:
     from gazeprep.training.inference import infer
 
-    seen = infer(run, store, features=True, **options)
+    rows, (splits, subjects) = rows_in(spans), names_in(spans)
+    seen = infer(run, store, split=splits, subjects=subjects, features=True, **options)
 
     def spread(values: Any) -> Array:
         full = np.full((len(rows), *values.shape[1:]), np.nan, values.dtype)

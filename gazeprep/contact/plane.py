@@ -7,13 +7,30 @@ from gazeprep.geometry import angle_between, pixel_rays
 
 
 def plane_points(origin: Array, gaze: Array) -> Array:
-    """(..., 2) in millimetres, with the camera at (0, 0); NaN for a ray that points away from the plane."""
+    """Where gaze rays meet the camera plane.
+
+    Args:
+        origin: Where they start (..., 3), in camera-frame millimetres.
+        gaze: Their directions (..., 3).
+
+    Returns:
+        Points (..., 2) in millimetres, with the camera at (0, 0); NaN for a ray that points away from the plane.
+    """
     meets = (gaze[..., 2:] < 0) & (origin[..., 2:] > 0)
     return origin[..., :2] - gaze[..., :2] * origin[..., 2:] / np.where(meets, gaze[..., 2:], np.nan)
 
 
 def origin_from_box(bbox: Array, K: Array, side_mm: float) -> Array:
-    """The point on the ray through a square box's centre at which its side, seen from the camera, is `side_mm`."""
+    """Estimate where a face is from the size of its box.
+
+    Args:
+        bbox: Square boxes (..., 4): x1, y1, x2, y2 in ideal-frame pixels.
+        K: The intrinsics (..., 3, 3).
+        side_mm: The true side of such a box.
+
+    Returns:
+        Camera-frame millimetres (..., 3), on the ray through each box's centre.
+    """
     x1, y1, x2, y2 = np.moveaxis(bbox, -1, 0)
     x, y = (x1 + x2) / 2, (y1 + y2) / 2
     pixels = np.stack([x, y, x1, y, x2, y, x, y1, x, y2], axis=-1).reshape(*x.shape, 5, 2)

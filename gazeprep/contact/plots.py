@@ -18,6 +18,7 @@ _STATES = {CONTACT: (_GREEN, "eye contact"), AWAY: (_ORANGE, "looking away"), UN
 
 
 def plot_plane(clusters: Clusters, path: Path) -> None:
+    """Draw the gaze points, coloured by their labels, into the picture `path`."""
     figure = Figure(figsize=(7, 6.6), layout="constrained")
     axes = figure.subplots()
     points, label, number = clusters.points, clusters.label, clusters.cluster
@@ -44,6 +45,7 @@ def plot_plane(clusters: Clusters, path: Path) -> None:
 
 
 def plot_bars(groups: dict[str, dict[str, Score]], protocol: str, path: Path) -> None:
+    """Draw a bar for each group's score by each method into the picture `path`. `protocol` goes into the title."""
     names = list(groups)[:_MOST_BARS]
     figure = Figure(figsize=(max(1.3 * len(names), 7), 4.2), layout="constrained")
     axes = figure.subplots()
@@ -61,6 +63,7 @@ def plot_bars(groups: dict[str, dict[str, Score]], protocol: str, path: Path) ->
 
 
 def plot_buckets(grid: list[list[dict[str, Score]]], path: Path) -> None:
+    """Draw each method's scores by head pose into the picture `path`. `grid` goes by pitch, then yaw."""
     methods = list(grid[0][0])
     figure = Figure(figsize=(4.2 * len(methods) + 1.5, 4.8), layout="constrained")
     panels = figure.subplots(1, len(methods), sharey=True, squeeze=False)[0]
@@ -79,6 +82,7 @@ def plot_buckets(grid: list[list[dict[str, Score]]], path: Path) -> None:
 
 
 def plot_timelines(timelines: list[tuple[str, Timeline]], path: Path) -> None:
+    """Draw each timeline under its title into the picture `path`."""
     figure = Figure(figsize=(12, 1 + 1.05 * len(timelines)), layout="constrained")
     panels = figure.subplots(len(timelines), squeeze=False)[:, 0]
     for axes, (name, timeline) in zip(panels, timelines, strict=True):

@@ -15,14 +15,17 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.sheet import read_sheet
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
-from gazeprep.contact.observations import IDENTITY, Observations, Stores, model_checksum, observe
+from gazeprep.contact.observations import IDENTITY, Observations, model_checksum, observe
 from gazeprep.errors import GazeprepError
+from gazeprep.training.selection import Stores
 
 RECORDING = IDENTITY[:3]
 
 
 @dataclass
 class Predictions:
+    """Eye contact in N frames, and the files written."""
+
     identity: dict[str, Array]  # subject, recording, camera_id, frame and time
     eye_contact: Array  # 1, 0, or NaN for a frame without a usable face
     score: Array  # the SVM's; above 0 for eye contact
@@ -30,13 +33,14 @@ class Predictions:
 
     @classmethod
     def of(cls, detector: EyeContactDetector, seen: Observations) -> "Predictions":
+        """What a fitted detector says of these frames."""
         faces = seen.faces(detector.settings.min_confidence)
         score = np.where(faces, detector.decision_function(seen.features), np.nan)
         return cls(seen.identity, np.where(faces, score > 0, np.nan), score)
 
     @classmethod
     def read(cls, path: Path) -> "Predictions":
-        """A table as `write` makes it. Only `time` and `eye_contact` are needed."""
+        """Read a table as `write` makes it. Only `time` and `eye_contact` are needed. Raises BadFile if unfit."""
         sheet = read_sheet(path, "eye_contact")
         if "time" not in sheet.columns:
             raise BadFile(path, "has no column time, in seconds")
@@ -60,6 +64,7 @@ class Predictions:
         self.files.append(str(output.folder / name))
 
     def to_dict(self) -> dict[str, Any]:
+        """The counts and the files, as `--json` prints them."""
         contact, away = (int(np.sum(self.eye_contact == value)) for value in (1, 0))
         frames = len(self.eye_contact)
         return {
@@ -88,7 +93,19 @@ def predict(
     device: str | None = None,
     progress: bool = True,
 ) -> Predictions:
-    """Eye contact in each frame of the stores; with `out`, also as a CSV file."""
+    """Say for each frame whether there is eye contact.
+
+    Args:
+        run: The gaze model: a run's folder, or a checkpoint file.
+        detector: One that was fitted on this run's features, or its file.
+        stores: One store or several.
+        out: A CSV file to write, with a row for each frame.
+        split, subjects: Take only these rows.
+        force: Accept patches that are not made like the run's training data.
+        overwrite: Replace an earlier result in `out`.
+        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        progress: Whether to show progress bars.
+    """
     detector = detector_for(run, detector)
     with nullcontext() if out is None else output_file(out, "contact predict", overwrite=overwrite) as output:
         seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
@@ -99,7 +116,7 @@ def predict(
 
 
 def detector_for(run: PathLike, detector: PathLike | EyeContactDetector) -> EyeContactDetector:
-    """Another model's features may have the same length, but mean nothing to the detector."""
+    """The detector, loaded if it is a file. Raises GazeprepError if it was fitted on another run's features."""
     loaded = detector if isinstance(detector, EyeContactDetector) else EyeContactDetector.load(detector)
     if loaded.model_checksum not in (None, model_checksum(run)):
         name = "the detector" if loaded is detector else detector

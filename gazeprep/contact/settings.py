@@ -1,44 +1,46 @@
-"""The method's thresholds. `scripts/eye_contact.py tune` is the experiment behind the defaults."""
+"""The method's thresholds. Imports no NumPy, so that `--help` can use it.
 
-import math
+`scripts/eye_contact.py tune` is the experiment behind the defaults.
+"""
+
 from dataclasses import dataclass
 
-from gazeprep.errors import UsageError
+from gazeprep._util.options import Options, option
 
-# Each option's least and greatest value.
-_RANGES = {
-    "min_confidence": (0, 1),
-    "min_cluster": (0.005, 0.5),
-    "max_offset": (0, 80),
-    "margin": (0, 80),
-    "components": (0, 2**16),
-    "cost": (1e-3, 100),
-    "seed": (0, 2**31),
-}
+_LONGEST = 2**31  # seconds
 
 
 @dataclass(frozen=True)
-class Settings:
-    """Distances on the camera plane are given as the degrees they span from the median face."""
+class Settings(Options):
+    """How a detector is fitted. Distances on the camera plane are the degrees that they span from the median face."""
 
-    min_confidence: float = 0.6  # the face detector's score below which a frame counts as having no face
-    min_cluster: float = 0.03  # the share of the gaze points that makes a cluster
-    max_offset: float = 15.0  # degrees from the camera to the centre of a cluster that can be the device
-    margin: float = 5.0  # degrees around that cluster in which points are not used
-    components: int = 32  # of the PCA; 0 for none
-    kernel: str = "rbf"
-    cost: float = 1.0  # the SVM's C
-    seed: int = 0  # for the subsamples
-
-    def __post_init__(self) -> None:
-        for name, (low, high) in _RANGES.items():
-            if not low <= getattr(self, name) <= high:
-                raise UsageError(f"{name} is {getattr(self, name)}; it must lie between {low:g} and {high:g}")
-        if not isinstance(self.components, int) or not isinstance(self.seed, int):
-            raise UsageError("components and seed must be whole numbers")
-        if self.kernel not in ("rbf", "linear"):
-            raise UsageError(f"kernel is {self.kernel!r}; choose rbf or linear")
+    min_confidence: float = option(0.6, "A face with a lower detection score counts as none.", limits=(0, 1))
+    min_cluster: float = option(
+        0.03, "The share of the gaze points that makes a cluster.", limits=(0.005, 0.5), metavar="SHARE"
+    )
+    max_offset: float = option(
+        15.0, "How far from the camera the device's cluster may lie.", limits=(0, 80), metavar="DEGREES"
+    )
+    margin: float = option(5.0, "Points this near the device's cluster are unused.", limits=(0, 80), metavar="DEGREES")
+    components: int = option(32, "The PCA's components; 0 for no PCA.", limits=(0, 2**16), metavar="N")
+    kernel: str = option("rbf", "The SVM's kernel.", choices=("rbf", "linear"))
+    cost: float = option(1.0, "The SVM's C.", limits=(1e-3, 100), metavar="C")
+    seed: int = option(0, "The seed for the subsamples.", limits=(0, 2**31))
 
 
-def span_mm(degrees: float, distance_mm: float) -> float:
-    return distance_mm * math.tan(math.radians(degrees))
+@dataclass(frozen=True)
+class GlanceRule(Options):
+    """How frames with eye contact become glances. All values are seconds."""
+
+    max_gap: float = option(
+        0.5,
+        "An interruption up to this long, such as a blink, ends no glance.",
+        limits=(0, _LONGEST),
+        metavar="SECONDS",
+    )
+    min_glance: float = option(
+        0.3, "A shorter glance is flicker, and counts as away.", limits=(0, _LONGEST), metavar="SECONDS"
+    )
+    max_hold: float = option(
+        1.0, "A frame stands until the next, but at most this long.", limits=(1e-6, _LONGEST), metavar="SECONDS"
+    )

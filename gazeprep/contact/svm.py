@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.decomposition import PCA
-from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.svm import SVC
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.contact.settings import Settings
 from gazeprep.errors import GazeprepError
 
@@ -17,6 +17,8 @@ _BLOCK = 2048  # rows at a time
 
 @dataclass(frozen=True)
 class Svm:
+    """A projection of D features to C, and S support vectors among those."""
+
     mean: Array  # (D,)
     projection: Array  # (D, C), scaled to a total variance of 1; without PCA, that scale alone as (1, 1)
     support: Array  # (S, C)
@@ -24,12 +26,13 @@ class Svm:
     bias: Array  # (1,)
 
     def decide(self, features: Array, kernel: str) -> Array:
-        scores = np.empty(len(features))
-        for start in range(0, len(features), _BLOCK):
-            block = _project(features[start : start + _BLOCK], self.mean, self.projection)
-            values = rbf_kernel(block, self.support, 1) if kernel == "rbf" else linear_kernel(block, self.support)
-            scores[start : start + _BLOCK] = values @ self.weights + self.bias
-        return scores
+        """Scores (N,) for features (N, D), by the kernel "rbf" or "linear"; NaN where the features are not finite."""
+        known, scores = np.flatnonzero(finite_rows(features)), np.full(len(features), np.nan)
+        for start in range(0, len(known), _BLOCK):
+            rows = known[start : start + _BLOCK]
+            reduced = _project(features[rows], self.mean, self.projection)
+            scores[rows] = pairwise_kernels(reduced, self.support, kernel, filter_params=True, gamma=1) @ self.weights
+        return scores + self.bias
 
     def is_sound(self) -> bool:
         """Whether the arrays fit together and are finite."""
@@ -40,7 +43,7 @@ class Svm:
 
 
 def fit_svm(features: Array, labels: Array, settings: Settings) -> Svm:
-    """`labels` are 1, 0, or NaN for rows to leave out."""
+    """Fit to features (N, D) and labels (N,), which are 1, 0, or NaN for rows to leave out."""
     rng = np.random.default_rng(settings.seed)
     classes = [rng.permutation(np.flatnonzero(labels == value))[:MOST_PER_CLASS] for value in (0, 1)]
     if not all(map(len, classes)):

@@ -3,14 +3,13 @@
 import logging
 import math
 import tempfile
-from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
+import pandas as pd
 
 from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
@@ -18,10 +17,11 @@ from gazeprep._util.spreadsheet import write_csv
 from gazeprep._util.strict_json import write_json
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.fitting import fit_observed
-from gazeprep.contact.glances import GlanceRule, Timeline
-from gazeprep.contact.observations import observe
+from gazeprep.contact.glances import Timeline
+from gazeprep.contact.observations import Observations, observe
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
+from gazeprep.contact.settings import GlanceRule, Settings
 from gazeprep.datasets.custom.media import is_media
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import open_store
@@ -29,35 +29,37 @@ from gazeprep.store.reader import open_store
 log = logging.getLogger(__name__)
 _TIMELINES_PER_PICTURE = 16
 _EVERYTHING, _SUMMARY, _GLANCES = "attention.json", "attention.csv", "glances.csv"
+_VIDEO_OPTIONS = ("fov", "calibration", "stride", "detector_model", "landmarks", "workers", "scheduler")
 _PREDICTIONS, _PLANE = "predictions.csv", "plane.png"
 Recording = tuple[str, ...]  # subject, recording, camera_id
 
 
 @dataclass
 class Attention:
+    """The timeline of each recording, the rule that made them, and the files written."""
+
     rule: GlanceRule
     timelines: dict[Recording, Timeline]
     files: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, predictions: Predictions, rule: GlanceRule) -> "Attention":
-        time, members = predictions.identity["time"], defaultdict(list)
-        names = list(zip(*(predictions.identity[name].tolist() for name in RECORDING), strict=True))
-        for row in np.argsort(time)[: np.isfinite(time).sum()].tolist():
-            members[names[row]].append(row)
-        timelines = {}
-        for name, rows in sorted(members.items()):
-            if (same := np.diff(time[rows]) == 0).any():
-                raise GazeprepError(f"{_title(name)} has two frames at {time[rows][same.argmax()]:g} s")
-            if len(rows) > 1:
-                timelines[name] = Timeline.of(time[rows], predictions.eye_contact[rows], rule)
-        if not timelines:
+        """From the frames of any number of recordings, in any order."""
+        frames = pd.DataFrame(predictions.identity | {"contact": predictions.eye_contact})
+        timed = frames.dropna(subset="time").sort_values("time")
+        if len(doubled := timed[timed.duplicated([*RECORDING, "time"])]):
+            first = doubled.iloc[0]
+            raise GazeprepError(f"{_title(first[list(RECORDING)])} has two frames at {first['time']:g} s")
+        usable = timed[timed.duplicated(list(RECORDING), keep=False)]
+        if usable.empty:
             raise GazeprepError("no recording has two frames with time stamps: attention needs video")
-        if left_out := len(time) - sum(len(members[name]) for name in timelines):
+        if left_out := len(frames) - len(usable):
             log.warning("%d frames are left out: they have no time stamp, or are their recording's only one", left_out)
-        return cls(rule, timelines)
+        recordings = usable.groupby(list(RECORDING))
+        return cls(rule, {name: Timeline.of(rows["time"], rows["contact"], rule) for name, rows in recordings})
 
     def to_dict(self) -> dict[str, Any]:
+        """The rule and each recording's metrics, glances and spans, as `--json` prints them."""
         recordings = [
             dict(zip(RECORDING, name, strict=True))
             | timeline.metrics()
@@ -99,59 +101,43 @@ class Attention:
         self.files += [str(output.folder / name) for name in (_SUMMARY, _GLANCES, _EVERYTHING, *pictures)]
 
 
+@Settings.document
+@GlanceRule.document
 def attention(
     source: PathLike,
     out: PathLike | None = None,
     *,
     run: PathLike | None = None,
     fitted: PathLike | EyeContactDetector | None = None,
-    max_gap: float = GlanceRule.max_gap,
-    min_glance: float = GlanceRule.min_glance,
-    max_hold: float = GlanceRule.max_hold,
-    fov: float | None = None,
-    calibration: PathLike | None = None,
-    stride: int | None = None,
-    detector_model: PathLike | None = None,
-    landmarks: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
     force: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     progress: bool = True,
-    **settings: Any,
+    **given: Any,
 ) -> Attention:
-    """When, how often and how long people look. With `out`, tables and pictures go into that folder.
+    """Find when, how often and how long people look at the device.
 
-    `source` is a CSV file of predictions; or, with a `run`, a store, a video or a folder of videos. Without a `fitted`
-    detector, one is fitted on the source itself, with `settings`.
+    Args:
+        source: A CSV file of predictions; or, with a `run`, a store, a video or a folder of videos.
+        out: A folder for the tables and pictures.
+        run: The gaze model: a run's folder, or a checkpoint file.
+        fitted: A detector or its file. Without it, one is fitted on the source.
+        force: Accept patches that are not made like the run's training data.
+        overwrite: Replace an earlier result in `out`.
+        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        progress: Whether to show progress bars.
+        **given: The options below: the glance rule's, then those for fitting. For videos also `fov`, `calibration`,
+            `stride`, `detector_model`, `landmarks`, `workers` and `scheduler`, as `build` takes them.
     """
-    rule, path = GlanceRule(max_gap, min_glance, max_hold), Path(source).expanduser()
-    is_table, is_store = (
-        path.suffix.lower() in (".csv", ".tsv"),
-        path.suffix in (".zarr", ".zip") or (path / "zarr.json").exists(),
-    )
-    reading: dict[str, Any] = {
-        "fov": fov,
-        "calibration": calibration,
-        "stride": stride,
-        "workers": workers,
-        "scheduler": scheduler,
-    }
-    if is_table and (run or fitted or settings):
-        raise UsageError(f"{path} is read as finished predictions, so a run and a detector do not apply")
-    if (is_table or is_store) and any(value is not None for value in (*reading.values(), detector_model, landmarks)):
-        raise UsageError(f"the options for reading a video do not apply to {path}")
-    if not is_table and run is None:
-        raise UsageError(f"finding eye contact in {path} needs a gaze model: give --run")
-    if fitted and settings:
-        raise UsageError(f"{', '.join(settings)}: a fitted detector has its settings already")
-    names = [_EVERYTHING, _SUMMARY, _GLANCES]
-    inputs = [path, calibration, fitted]
-    if is_table:
+    rule, path = GlanceRule.of(given, [*Settings.declared(), *_VIDEO_OPTIONS]), Path(source).expanduser()
+    video = {name: given[name] for name in _VIDEO_OPTIONS if given.get(name) is not None}
+    settings = {name: given[name] for name in Settings.declared() if name in given}
+    _check_options(path, run, fitted, settings, video)
+    names, inputs = [_EVERYTHING, _SUMMARY, _GLANCES], [path, video.get("calibration"), fitted]
+    if run is None:
         inputs.append(path.with_name(_PLANE))  # it explains the predictions, and stays as long as they do
     else:
-        names += [_PREDICTIONS, *_timeline_names(_most_recordings(path, is_store)), *([] if fitted else [_PLANE])]
+        names += [_PREDICTIONS, *_timeline_names(_most_recordings(path)), *([] if fitted else [_PLANE])]
 
     guard = output_folder(out, "contact attention", names, overwrite=overwrite, inputs=inputs) if out else nullcontext()
     with guard as output:
@@ -159,21 +145,8 @@ def attention(
             predictions = Predictions.read(path)
         else:
             detector = detector_for(run, fitted) if fitted else EyeContactDetector(**settings)
-            # Beside the results, where a cluster's workers can see it too.
-            with tempfile.TemporaryDirectory(dir=output.scratch if output else None) as scratch:
-                if not is_store:
-                    from gazeprep.pipeline.build import build
-                    from gazeprep.training.checkpoint import build_options
-
-                    framing = build_options(run, detector_model, landmarks)
-                    path = build("custom", path, Path(scratch, "faces.zarr"), progress=progress, **framing, **reading)
-                seen = observe(run, path, force=force, device=device, progress=progress)
-            if not fitted:
-                fit_observed(detector, seen, output, _PLANE)
-            predictions = Predictions.of(detector, seen)
-            if output:
-                predictions.files += [] if fitted else [str(output.folder / _PLANE)]
-                predictions.write(output, _PREDICTIONS)
+            seen = _observe_source(run, path, output, video, force=force, device=device, progress=progress)
+            predictions = _predict(detector, seen, output, fit_first=not fitted)
         result = Attention.of(predictions, rule)
         result.files += predictions.files
         if output:
@@ -181,8 +154,48 @@ def attention(
     return result
 
 
-def _most_recordings(source: Path, is_store: bool) -> int:
-    if is_store:
+def _check_options(source: Path, run: object, fitted: object, settings: dict[str, Any], video: dict[str, Any]) -> None:
+    is_table = source.suffix.lower() in (".csv", ".tsv")
+    if is_table and (run or fitted or settings):
+        raise UsageError(f"{source} is read as finished predictions, so a run and a detector do not apply")
+    if video and (is_table or _is_store(source)):
+        raise UsageError(f"the options for reading a video do not apply to {source}")
+    if not is_table and run is None:
+        raise UsageError(f"finding eye contact in {source} needs a gaze model: give --run")
+    if fitted and settings:
+        raise UsageError(f"{', '.join(settings)}: a fitted detector has its settings already")
+
+
+def _observe_source(
+    run: PathLike, source: Path, output: Output | None, video: dict[str, Any], **running: Any
+) -> Observations:
+    """Videos are first built into a store. It lies beside the results, where a cluster's workers can see it too."""
+    from gazeprep.pipeline.build import build
+    from gazeprep.training.checkpoint import build_options
+
+    with tempfile.TemporaryDirectory(dir=output.scratch if output else None) as scratch:
+        if not _is_store(source):
+            options = build_options(run) | video
+            source = build("custom", source, Path(scratch, "faces.zarr"), progress=running["progress"], **options)
+        return observe(run, source, **running)
+
+
+def _predict(detector: EyeContactDetector, seen: Observations, output: Output | None, fit_first: bool) -> Predictions:
+    if fit_first:
+        fit_observed(detector, seen, output, _PLANE)
+    predictions = Predictions.of(detector, seen)
+    if output:
+        predictions.files += [str(output.folder / _PLANE)] if fit_first else []
+        predictions.write(output, _PREDICTIONS)
+    return predictions
+
+
+def _is_store(source: Path) -> bool:
+    return source.suffix in (".zarr", ".zip") or (source / "zarr.json").exists()
+
+
+def _most_recordings(source: Path) -> int:
+    if _is_store(source):
         return len(open_store(source).spans())
     return max(sum(is_media(file.name) for file in source.rglob("*")), 1)
 

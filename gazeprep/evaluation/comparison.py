@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.stats import wilcoxon
 
 from gazeprep.errors import GazeprepError
-from gazeprep.evaluation.scoring import Answers
+from gazeprep.evaluation.scoring import ScoredPredictions
 from gazeprep.geometry import angle_between
 
 _SAME_LABEL = 1e-6  # radians
@@ -40,7 +41,12 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare(ours: Answers, theirs: Answers) -> Comparison:
+def compare(ours: ScoredPredictions, theirs: ScoredPredictions) -> Comparison:
+    """Compare two runs on the keys that both have scored.
+
+    Raises:
+        GazeprepError: There are no such keys, or the two stores have different labels under them.
+    """
     scored = [np.flatnonzero(np.isfinite(side.gaze_error)) for side in (ours, theirs)]
     _, *shared = np.intersect1d(ours.read("key")[scored[0]], theirs.read("key")[scored[1]], True, True)
     here, there = scored[0][shared[0]], scored[1][shared[1]]
@@ -50,18 +56,17 @@ def compare(ours: Answers, theirs: Answers) -> Comparison:
     if angle_between(ours.read("camera/gaze")[here], theirs.read("camera/gaze")[there]).max() > _SAME_LABEL:
         raise GazeprepError(f"{both} have different labels under the same keys, so the runs cannot be compared")
 
-    errors = np.stack([ours.gaze_error[here], theirs.gaze_error[there]])
-    names, owner, counts = np.unique(ours.subject[here], return_inverse=True, return_counts=True)
-    means = np.stack([np.bincount(owner, side) / counts for side in errors], axis=1)
-    gain = means[:, 1] - means[:, 0]
+    errors = pd.DataFrame({"here": ours.gaze_error[here], "there": theirs.gaze_error[there]})
+    means = errors.groupby(ours.subject[here]).mean()
+    gain = means["there"] - means["here"]
     return Comparison(
         other_run=str(theirs.checkpoint.path.parent),
         other_store=str(theirs.store.path),
         common=len(here),
         only=(len(scored[0]) - len(here), len(scored[1]) - len(here)),
-        gaze_degrees=tuple(errors.mean(axis=1).tolist()),
-        subjects={name: tuple(pair) for name, pair in zip(names, means.tolist(), strict=True)},
+        gaze_degrees=tuple(errors.mean()),
+        subjects={name: (our, their) for name, our, their in means.itertuples()},
         better=(int((gain > 0).sum()), int((gain < 0).sum())),
         wilcoxon_p=float(wilcoxon(gain).pvalue) if gain.any() else math.nan,
-        trained_on=sorted({*ours.score.trained_on, *theirs.score.trained_on} & set(names)),
+        trained_on=sorted({*ours.score.trained_on, *theirs.score.trained_on} & set(means.index)),
     )

@@ -1,6 +1,5 @@
 """`gazeprep evaluate`: a run's errors on stores."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,19 +10,21 @@ from gazeprep._util.outputs import Output, output_file, output_folder, starts_wi
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import UsageError
 from gazeprep.evaluation.comparison import Comparison, compare
-from gazeprep.evaluation.leaderboard import Leaderboard, require_whole_test_set, write_leaderboard
+from gazeprep.evaluation.leaderboard import Leaderboard, leaderboard_split, write_leaderboard
 from gazeprep.evaluation.plots import plot_errors
-from gazeprep.evaluation.scoring import PREDICTION_COLUMNS, Answers, Score
-from gazeprep.loading.dataset import StoreLike
+from gazeprep.evaluation.scoring import PREDICTION_COLUMNS, Score, ScoredPredictions
 from gazeprep.training.checkpoint import RunLike, open_run
 from gazeprep.training.inference import matching_view
-from gazeprep.training.selection import choose_test_rows, open_stores
+from gazeprep.training.options import FoldOptions, InferenceOptions
+from gazeprep.training.selection import Stores, choose_test_rows, open_stores
 
 _ENDINGS = (".score.txt", ".predictions.csv", ".errors.png")
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A run's scores, with the comparisons and the leaderboard file if they were asked for."""
+
     run: str
     scores: list[Score]  # one for each store
     comparisons: list[Comparison]
@@ -31,6 +32,7 @@ class Evaluation:
     files: list[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """All of it, as `--json` prints it."""
         return asdict(self)
 
     def __str__(self) -> str:
@@ -38,34 +40,40 @@ class Evaluation:
         return "\n\n".join(str(part) for part in parts if part)
 
 
+@InferenceOptions.document
 def evaluate(
     run: RunLike,
-    stores: StoreLike | Sequence[StoreLike],
+    stores: Stores,
     *,
     split: Names = None,
     subjects: Names = None,
     fold: int | None = None,
     against: RunLike | None = None,
-    against_stores: StoreLike | Sequence[StoreLike] | None = None,
+    against_stores: Stores | None = None,
     leaderboard: PathLike | None = None,
     out: PathLike | None = None,
-    force: bool = False,
-    batch_size: int = 64,
-    device: str | None = None,
-    workers: int | None = None,
     progress: bool = True,
+    **given: Any,
 ) -> Evaluation:
-    """Score each store. The options are those of `gazeprep evaluate`.
+    """Score a run on each store.
 
-    Without `split`, `subjects` or `fold`, the rows are those of all subjects that the run was not trained on. Each
-    store's score, predictions and plot go into `out`, by default the folder `evaluation` in the run's.
+    Args:
+        run: The run's folder, or a checkpoint file.
+        stores: One store or several.
+        split, subjects, fold: The test rows; by default those of all subjects that the run was not trained on.
+        against: Another run, to compare with on the keys that both score.
+        against_stores: Its stores, if they differ.
+        leaderboard: A file to write for the dataset's evaluation server.
+        out: The folder for each store's score, predictions and plot; by default `evaluation` in the run's.
+        progress: Whether to show progress bars.
+        **given: The options below.
     """
-    checkpoint, opened = open_run(run), open_stores(stores)
+    checkpoint, opened, force = open_run(run), open_stores(stores), InferenceOptions.of(given).force
     if leaderboard is not None:
-        if len(opened) > 1 or subjects is not None or fold is not None or name_list(split) not in (None, ("test",)):
+        whole = leaderboard_split(opened[0], force)
+        if len(opened) > 1 or subjects is not None or fold is not None or name_list(split) not in (None, (whole,)):
             raise UsageError("the leaderboard takes the whole test split of one store")
-        require_whole_test_set(opened[0], force)
-        split = "test"
+        split = whole
     sides = [(checkpoint, opened)]
     if against is not None:
         sides.append((open_run(against), open_stores(against_stores or opened)))
@@ -77,10 +85,10 @@ def evaluate(
     for model, of_model in sides:
         for store in of_model:
             matching_view(model, store.recipe, str(store.path), force)
-    chosen = [choose_test_rows(model.record, of_model, split, subjects, fold) for model, of_model in sides]
+    wanted = FoldOptions(split=split, subjects=subjects, fold=fold)
+    chosen = [choose_test_rows(of_model, wanted, model.record.subjects) for model, of_model in sides]
     folder = checkpoint.path.parent / "evaluation" if out is None else Path(out).expanduser().resolve()
 
-    options = {"force": force, "batch_size": batch_size, "device": device, "workers": workers, "progress": progress}
     scores, comparisons, board, files = [], [], None, []
     stems = [store.path.stem for store in opened]
     names = [stem if stems.count(stem) == 1 else f"{stem}-{number}" for number, stem in enumerate(stems)]
@@ -93,13 +101,16 @@ def evaluate(
         if leaderboard is not None:
             submission = stack.enter_context(output_file(leaderboard, "leaderboard", ledger=False))
         for number, name in enumerate(names):
-            answers = [Answers(model, rows[number], **options) for (model, _), rows in zip(sides, chosen, strict=True)]
-            scores.append(answers[0].score)
-            files += _write(answers, outputs[name], name)
+            scored = [
+                ScoredPredictions(model, rows[number], progress=progress, **given)
+                for (model, _), rows in zip(sides, chosen, strict=True)
+            ]
+            scores.append(scored[0].score)
+            files += _write(scored, outputs[name], name)
             if against is not None:
-                comparisons.append(compare(*answers))
+                comparisons.append(compare(*scored))
             if leaderboard is not None:
-                board = write_leaderboard(answers[0], submission)
+                board = write_leaderboard(scored[0], submission)
     return Evaluation(str(checkpoint.path.parent), scores, comparisons, board, files)
 
 
@@ -109,13 +120,13 @@ def _is_beside_predictions(file: Path) -> bool:
     return starts_with(file.with_name(name + _ENDINGS[1]), ",".join(PREDICTION_COLUMNS).encode())
 
 
-def _write(answers: list[Answers], output: Output, name: str) -> list[str]:
+def _write(scored: list[ScoredPredictions], output: Output, name: str) -> list[str]:
     score, predictions, plot = (name + ending for ending in _ENDINGS)
-    output.draft(score).write_text(f"{answers[0].score}\n", encoding="utf-8")
-    answers[0].write_predictions(output.draft(predictions))
+    output.draft(score).write_text(f"{scored[0].score}\n", encoding="utf-8")
+    scored[0].write_predictions(output.draft(predictions))
     written = [score, predictions]
-    if answers[0].score.scored:
-        plot_errors(answers, output.draft(plot))
+    if scored[0].score.scored:
+        plot_errors(scored, output.draft(plot))
         written.append(plot)
     output.publish()
     return [str(output.folder / file) for file in written]

@@ -1,14 +1,14 @@
-"""The file that ETH-XGaze's evaluation server takes. It has no keys, so one missing line would shift all later ones."""
+"""The file that a dataset's evaluation server takes. It has no keys, so one missing line would shift all later ones."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gazeprep._util.arrays import finite_rows
+from gazeprep._util.arrays import finite_rows, lookup
 from gazeprep._util.outputs import Output
-from gazeprep.datasets.manifest import load_manifest
+from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.errors import GazeprepError
-from gazeprep.evaluation.scoring import Answers
+from gazeprep.evaluation.scoring import ScoredPredictions
 from gazeprep.geometry import gaze_to_pitchyaw, norm_rotation, rotate
 from gazeprep.status import Status
 from gazeprep.store.reader import Store
@@ -16,6 +16,8 @@ from gazeprep.store.reader import Store
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """A submission file, with how many lines it has, and how many of them stand in for a missing prediction."""
+
     path: str
     lines: int
     fallbacks: int
@@ -24,13 +26,18 @@ class Leaderboard:
         return f"{self.path}: {self.lines} lines, {self.fallbacks} of them a fallback for a face that was not seen"
 
 
-def require_whole_test_set(store: Store, force: bool) -> None:
-    """`force` accepts rows whose picture is missing, which keep their line; nothing accepts missing rows."""
-    manifest, recipe = load_manifest("xgaze"), store.recipe
-    if recipe.dataset != "xgaze":
-        raise GazeprepError(f"{store.path} is of {recipe.dataset}, and the leaderboard is ETH-XGaze's")
-    subjects = set(manifest.splits["test"])
-    spans = [span for span in store.spans() if span.split == "test"]
+def leaderboard_split(store: Store, force: bool) -> str:
+    """The split that the server of the store's dataset scores.
+
+    Raises:
+        GazeprepError: There is no such server, or the store lacks rows of that split. `force` accepts rows whose
+            picture is missing, which keep their line.
+    """
+    manifest, recipe = find_manifest(store.recipe.dataset), store.recipe
+    if manifest is None or manifest.leaderboard_split is None:
+        raise GazeprepError(f"{store.path} is of {recipe.dataset}, which has no leaderboard")
+    subjects = set(manifest.splits[manifest.leaderboard_split])
+    spans = [span for span in store.spans() if span.split == manifest.leaderboard_split]
     status = store.read("status")
     lacks = {
         "subjects": sorted(subjects - {span.subject for span in spans}),
@@ -46,23 +53,24 @@ def require_whole_test_set(store: Store, force: bool) -> None:
     }
     if lacking := "; ".join(f"{what} {', '.join(names)}" for what, names in lacks.items() if names):
         raise GazeprepError(f"{store.path} is partial, and the leaderboard needs every test row. It lacks {lacking}.")
+    return manifest.leaderboard_split
 
 
-def write_leaderboard(answers: Answers, output: Output) -> Leaderboard:
-    """`pitch,yaw` in the normalized frame of the annotated pose, whichever view the model saw."""
-    head = answers.read("camera/head")
-    if answers.store.recipe.prenormalized:
-        rotation = answers.read("norm/rotation")
+def write_leaderboard(scored: ScoredPredictions, output: Output) -> Leaderboard:
+    """Draft a line `pitch,yaw` for each row: radians in the normalized frame of the annotated pose."""
+    head = scored.read("camera/head")
+    if scored.store.recipe.prenormalized:
+        rotation = scored.read("norm/rotation")
     else:
-        rotation = norm_rotation(answers.read("camera/origin"), head)
-    missed = ~finite_rows(answers.gaze)
+        rotation = norm_rotation(scored.read("camera/origin"), head)
+    missed = ~finite_rows(scored.gaze)
     # The fallback is the annotated head's direction; where even the frame is unknown, a look into the camera.
-    pitchyaw = np.nan_to_num(gaze_to_pitchyaw(rotate(rotation, np.where(missed[:, None], -head[..., 2], answers.gaze))))
+    pitchyaw = np.nan_to_num(gaze_to_pitchyaw(rotate(rotation, np.where(missed[:, None], -head[..., 2], scored.gaze))))
 
     # Subjects as the official split file lists them, then frame by frame. A store goes camera by camera.
-    place = {subject: index for index, subject in enumerate(load_manifest("xgaze").splits["test"])}
-    official = np.array([place.get(subject, -1) for subject in answers.subject])
-    order = np.lexsort((answers.read("camera_id").astype(str), answers.read("frame"), official))
+    listed = load_manifest(scored.store.recipe.dataset).splits[scored.selection.spans[0].split]
+    official = lookup(scored.subject, np.array(listed, object))
+    order = np.lexsort((scored.read("camera_id").astype(str), scored.read("frame"), official))
     order = order[official[order] >= 0]
     np.savetxt(output.draft(output.main), pitchyaw[order], "%.8f", ",")
     return Leaderboard(str(output.path), len(order), int(missed[order].sum()))

@@ -1,4 +1,4 @@
-"""A model's answers on one store, set against its labels in the camera frame."""
+"""A run's predictions on one store, set against its labels in the camera frame."""
 
 import math
 from collections import Counter
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.spreadsheet import write_csv
@@ -19,14 +20,14 @@ from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 from gazeprep.training.inference import infer
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import Chosen, names_in
+from gazeprep.training.selection import TestSelection, names_in, rows_in
 
 PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
 
 
 @dataclass(frozen=True)
 class Score:
-    """Means in degrees; NaN where nothing could be scored."""
+    """The errors on one store's test rows. They are means in degrees, and NaN where nothing could be scored."""
 
     store: str
     dataset: str
@@ -55,37 +56,45 @@ class Score:
             if counts:
                 lines.append(f"  {title}: " + ", ".join(f"{reason} {count}" for reason, count in counts.items()))
         if self.scored:
-            beside = {"mean of subjects": self.gaze_degrees_over_subjects}
-            beside |= {"always the mean gaze": self.baselines["mean_gaze"]}
-            beside |= {"the head's direction": self.baselines["head_direction"]}
+            beside = {
+                "mean of subjects": self.gaze_degrees_over_subjects,
+                "always the mean gaze": self.baselines["mean_gaze"],
+                "the head's direction": self.baselines["head_direction"],
+            }
             lines.append(_line("gaze", self.gaze_degrees, beside))
         if not math.isnan(self.head_degrees):
             beside = {"without the models' offset": self.head_degrees_without_offset, "PnP": self.baselines["pnp_head"]}
             lines.append(_line("head", self.head_degrees, beside))
-        if self.subjects:
-            lines.append(f"  {'subject':<16}{'samples':>9}{'gaze':>9}{'head':>9}")
-        for name, row in self.subjects.items():
-            lines.append(
-                f"  {name:<16}{row['samples']:>9}{_shown(row['gaze_degrees']):>9}{_shown(row['head_degrees']):>9}"
-            )
+        table = pd.DataFrame.from_dict(self.subjects, orient="index").rename(
+            columns=lambda name: name.removesuffix("_degrees")
+        )
+        text = table.rename_axis(columns="subject").to_string(na_rep="-", float_format="{:.2f}°".format, col_space=8)
+        lines += [f"  {line}" for line in text.splitlines()]
         return "\n".join(lines + [f"  note: {note}" for note in self.notes])
 
 
-def _shown(degrees: float) -> str:
-    return "-" if math.isnan(degrees) else f"{degrees:.2f}°"
-
-
 def _line(name: str, error: float, beside: dict[str, float]) -> str:
-    known = ", ".join(f"{title} {_shown(value)}" for title, value in beside.items() if not math.isnan(value))
-    return f"  {name} error {_shown(error)}" + (f" ({known})" if known else "")
+    known = ", ".join(f"{title} {value:.2f}°" for title, value in beside.items() if not math.isnan(value))
+    return f"  {name} error {error:.2f}°" + (f" ({known})" if known else "")
 
 
-class Answers:
-    """Arrays over all chosen rows, with NaN where a row failed or has no label. Errors are in degrees."""
+class ScoredPredictions:
+    """A run's predictions for the N test rows of a store. Arrays are NaN where a row failed or has no label.
 
-    def __init__(self, checkpoint: Checkpoint, chosen: Chosen, **inference_options: Any):
-        self.checkpoint, self.chosen, self.store, self.rows = checkpoint, chosen, chosen.store, chosen.rows
-        splits, subjects = names_in(chosen.spans)
+    Attributes:
+        gaze, head: (N, 3) and (N, 3, 3), in the camera frame.
+        gaze_error, head_error: (N,) in degrees.
+        subject, status: (N,), the latter in the view that the run saw.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, selection: TestSelection, **inference_options: Any):
+        self.checkpoint, self.selection, self.store, self.rows = (
+            checkpoint,
+            selection,
+            selection.store,
+            rows_in(selection.spans),
+        )
+        splits, subjects = names_in(selection.spans)
         found = infer(checkpoint, self.store, split=splits, subjects=subjects, **inference_options)
         self.view, places = found.view, np.searchsorted(self.rows, found.rows)
         self.gaze, self.head = np.full((len(self.rows), 3), np.nan), np.full((len(self.rows), 3, 3), np.nan)
@@ -95,41 +104,40 @@ class Answers:
         self.head_error = np.degrees(geodesic_distance(self.head, self.read("camera/head")))
 
     def read(self, name: str) -> Array:
+        """The test rows of one of the store's label arrays."""
         return self.store.read(name, self.rows)
 
     @cached_property
     def score(self) -> Score:
+        """The mean errors, with what was left out and what a reader should know."""
         recipe, scored = self.store.recipe, np.isfinite(self.gaze_error)
         left_out = Counter(Status(code).label for code in self.status[self.status != Status.OK].tolist())
         left_out["unlabelled"] = int((~scored & (self.status == Status.OK)).sum())
-        names = names_in(self.chosen.spans)[1]
-        subjects = {}
-        for name in names:
-            own = self.subject == name
-            errors = {"gaze_degrees": mean(self.gaze_error[own]), "head_degrees": mean(self.head_error[own])}
-            subjects[name] = {"samples": int((own & scored).sum()), **errors}
-        trained_on = sorted(self.checkpoint.record.subjects(recipe.dataset) & set(names))
+        errors = pd.DataFrame({"gaze_degrees": self.gaze_error, "head_degrees": self.head_error}).groupby(self.subject)
+        subjects = pd.concat([errors["gaze_degrees"].count().rename("samples"), errors.mean()], axis="columns")
+        trained_on = sorted(self.checkpoint.record.subjects(recipe.dataset) & set(subjects.index))
         return Score(
             store=str(self.store.path),
             dataset=recipe.dataset,
             protocol=recipe.protocol,
-            selection=self.chosen.description,
+            selection=self.selection.description,
             preprocessing=str(Preprocessing.of(recipe, self.view)),
             rows=len(self.rows),
             scored=int(scored.sum()),
             left_out=dict(+left_out),
-            without_row=self.store.log.frames_without_row(set(names)),
+            without_row=self.store.log.frames_without_row(set(subjects.index)),
             trained_on=trained_on,
             gaze_degrees=mean(self.gaze_error),
             head_degrees=mean(self.head_error),
             head_degrees_without_offset=self._head_error_without_offset(),
-            gaze_degrees_over_subjects=mean(np.array([row["gaze_degrees"] for row in subjects.values()])),
+            gaze_degrees_over_subjects=mean(subjects["gaze_degrees"]),
             baselines=self._baselines(scored),
-            subjects=subjects,
+            subjects=subjects.to_dict("index"),
             notes=self._notes(trained_on),
         )
 
     def write_predictions(self, path: Path) -> None:
+        """Write a CSV file with the `PREDICTION_COLUMNS` of each test row."""
         numbers = np.column_stack([pose_cells(self.gaze, self.head), self.gaze_error, self.head_error]).round(6)
         rows = zip(self.read("key"), self.status.tolist(), numbers, strict=True)
         cells = ([key, Status(code).label, *values.tolist()] for key, code, values in rows)
@@ -155,7 +163,7 @@ class Answers:
 
     def _notes(self, trained_on: list[str]) -> list[str]:
         trained, here = self.checkpoint.record.preprocessing, Preprocessing.of(self.store.recipe, self.view)
-        notes = list(self.chosen.notes)
+        notes = list(self.selection.notes)
         if trained_on:
             notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
         if differences := trained.mismatches(here):
@@ -172,12 +180,12 @@ class Answers:
 
 
 def mean(values: Array) -> float:
-    known = values[np.isfinite(values)]
-    return float(known.mean()) if len(known) else math.nan
+    """The mean of the values that are not NaN; NaN if there are none."""
+    return float(pd.Series(values).mean())
 
 
 def pnp_head_errors(store: Store, rows: Array) -> Array:
-    """Of the pose fitted to detected landmarks, where the store has one."""
+    """The error in degrees (N,) of the head pose that was fitted to detected landmarks; NaN without one."""
     if "detection/head" not in store:
         return np.full(len(rows), np.nan)
     return np.degrees(geodesic_distance(store.read("detection/head", rows), store.read("camera/head", rows)))

@@ -1,1 +1,3 @@
 """Tables of results from one manifest: its stores, runs and scores."""
+
+DEFAULT_FOLDER = "runs/experiments"

@@ -6,7 +6,7 @@ import numpy as np
 
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.custom.columns import GROUPS
-from gazeprep.geometry import matrix_to_rotvec, norm_rotation, pitchyaw_to_gaze, pitchyaw_to_head, rotvec_to_matrix
+from gazeprep.geometry import matrix_to_rotvec, norm_rotation, pitchyaw_to_gaze, pitchyawroll_to_head
 from gazeprep.media.writing import write_jpeg
 from gazeprep.synth import Camera, Light, Subject, backdrop, locate, render
 
@@ -15,7 +15,16 @@ _HEAD_RANGE, _EYE_RANGE = np.radians([15, 20, 8]), np.radians([20, 25])  # to ei
 
 
 def write_off_axis(folder: Path, subjects: int, frames: int, seed: int = 0) -> Path:
-    """Faces 45° off the axis, in every direction around it. Gives the table."""
+    """Render faces 45° off the axis, in every direction around it.
+
+    Args:
+        folder: For the pictures and their table.
+        subjects, frames: How many people, and how many pictures of each.
+        seed: The seed for the people and their poses.
+
+    Returns:
+        The table's path, for `build custom`.
+    """
     camera, rows = Camera.from_fov(120, 1024, 1024), []
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(subjects):
@@ -27,7 +36,7 @@ def write_off_axis(folder: Path, subjects: int, frames: int, seed: int = 0) -> P
                 [*np.sin(_ANGLE) * np.array([np.cos(around), np.sin(around)]), np.cos(_ANGLE)]
             )
             turn = _HEAD_RANGE * rng.uniform(-1, 1, 3)
-            head = norm_rotation(origin, np.eye(3)).T @ pitchyaw_to_head(turn[:2]) @ rotvec_to_matrix(turn * [0, 0, 1])
+            head = norm_rotation(origin, np.eye(3)).T @ pitchyawroll_to_head(turn)
             target = origin + _DISTANCE * head @ pitchyaw_to_gaze(_EYE_RANGE * rng.uniform(-1, 1, 2))
             path = f"s{number:02d}/{frame:03d}.jpg"
             write_jpeg(

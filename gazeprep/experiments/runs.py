@@ -10,13 +10,15 @@ import xxhash
 
 from gazeprep._util.outputs import output_folder, starts_with
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.evaluation.scoring import Answers, mean, pnp_head_errors
-from gazeprep.experiments.design import Job, Test, short_digest
-from gazeprep.experiments.stores import Stores
-from gazeprep.training.checkpoint import MODEL_FILE, RESUME_FILE, open_run
+from gazeprep.evaluation.scoring import ScoredPredictions, mean, pnp_head_errors
+from gazeprep.experiments.spec import Job, TestSpec, short_digest
+from gazeprep.experiments.stores import ExperimentStores
+from gazeprep.training.checkpoint import open_run, saved_checkpoint
 from gazeprep.training.data import TrainingSet, same_samples
-from gazeprep.training.selection import Chosen, choose_test_rows
+from gazeprep.training.options import FoldOptions, RunOptions
+from gazeprep.training.selection import TestSelection, choose_test_rows, rows_in
 from gazeprep.training.train import train
+from gazeprep.view_table import FACE_VIEWS
 
 # All that scoring reads, as far as a store has it. The images are known by their checksums.
 _SCORED_COLUMNS = (
@@ -24,12 +26,12 @@ _SCORED_COLUMNS = (
     "camera/gaze",
     "camera/head",
     "detection/head",
-    *(f"{view}/{name}" for view in ("crop", "norm") for name in ("status", "crc", "rotation")),
+    *(f"{view}/{name}" for view in FACE_VIEWS for name in ("status", "crc", "rotation")),
 )
 
 
 @dataclass
-class Runs:
+class ExperimentRuns:
     """The runs in an experiment's folder.
 
     Attributes:
@@ -39,25 +41,25 @@ class Runs:
     """
 
     folder: Path
-    stores: Stores
+    stores: ExperimentStores
     running: dict[str, Any]
     _run_folders: dict[str, Path] = field(default_factory=dict)
     _test_digests: dict[str, str] = field(default_factory=dict)
 
-    def pending(self, job: Job) -> list[Test]:
+    def pending(self, job: Job) -> list[TestSpec]:
         """The job's tests that have no current score."""
         return [test for test in job.tests if self.read_score(job, test) is None]
 
     def name(self, job: Job) -> str:
-        """The name of the job's run, as far as `read_score` or `run` have found it."""
+        """The name of the job's run, as far as `read_score` or `complete` have found it."""
         return self._run_folders[job.name].name if job.name in self._run_folders else job.name
 
-    def read_score(self, job: Job, test: Test) -> dict[str, Any] | None:
+    def read_score(self, job: Job, test: TestSpec) -> dict[str, Any] | None:
         """The test's score, or None unless it comes from the run and the stores as they are on disk."""
         if not any(self.folder.glob(f"{job.name}*/scores/{test.name}.json")):
             return None  # without reading any store
         try:
-            path, origin = self._score_file(job, test), self._origin(job, test)
+            path, origin = self._run_folder(job) / "scores" / f"{test.name}.json", self._origin(job, test)
         except GazeprepError:
             return None  # a store or the model is missing or unfit, which running the job mends or reports
         try:
@@ -66,7 +68,7 @@ class Runs:
             raise StoreError(f"{path} is damaged: delete it, and the experiment will score that run again") from None
         return score if score.get("origin") == origin else None
 
-    def run(self, job: Job) -> None:
+    def complete(self, job: Job) -> None:
         """Train the job's run unless it is finished, and score its pending tests."""
         # The test rows are chosen first: a fault in them should not come after a day of training.
         tests = [(test, self._test_rows(test)) for test in self.pending(job)]
@@ -78,10 +80,10 @@ class Runs:
             with output_folder(run / "scores", f"score {test.name}", names, recognize=_is_of_a_score) as output:
                 origin = self._origin(job, test)
                 if checkpoint:
-                    answers = Answers(checkpoint, rows, **self.running)
-                    if not answers.score.scored:  # the labels are withheld, and a server takes the predictions
-                        answers.write_predictions(output.draft(predictions))
-                score = asdict(answers.score) if checkpoint else _score_pnp(rows)
+                    scored = ScoredPredictions(checkpoint, rows, **self.running)
+                    if not scored.score.scored:  # the labels are withheld, and a server takes the predictions
+                        scored.write_predictions(output.draft(predictions))
+                score = asdict(scored.score) if checkpoint else _score_pnp(rows)
                 output.draft(score_name).write_text(json.dumps(score | {"origin": origin}, indent=1))
 
     def _run_folder(self, job: Job) -> Path:
@@ -91,26 +93,20 @@ class Runs:
 
     def _find_run_folder(self, job: Job) -> Path:
         """The job's name belongs to its first run. One on other data adds their digest, so that no run is lost."""
-        selection = {name: job.options.get(name) for name in ("view", "split", "subjects", "fold")}
-        stores = [self.stores.open(spec) for spec in job.stores]
-        samples = TrainingSet(stores, **selection, jitter=job.options.get("jitter", 0), seed=0)
+        samples = TrainingSet([self.stores.open(spec) for spec in job.stores], RunOptions.of(job.options))
         data = [asdict(samples.preprocessing), *(part.digest for part in samples.description)]
         first, later = self.folder / job.name, self.folder / f"{job.name}-{short_digest(data)}"
-        saved = [first / name for name in (MODEL_FILE, RESUME_FILE) if (first / name).exists()]
-        if not saved:
+        if (saved := saved_checkpoint(first)) is None:
             return later if later.exists() else first
-        record = open_run(saved[0]).record
-        same = record.preprocessing == samples.preprocessing and same_samples(record.data, samples.description)
+        same = saved.record.preprocessing == samples.preprocessing and same_samples(
+            saved.record.data, samples.description
+        )
         return first if same else later
 
-    def _score_file(self, job: Job, test: Test) -> Path:
-        return self._run_folder(job) / "scores" / f"{test.name}.json"
+    def _test_rows(self, test: TestSpec) -> TestSelection:
+        return choose_test_rows([self.stores.open(test.store)], FoldOptions.of(test.rows))[0]
 
-    def _test_rows(self, test: Test) -> Chosen:
-        selection = (test.rows.get(name) for name in ("split", "subjects", "fold"))
-        return choose_test_rows(None, [self.stores.open(test.store)], *selection)[0]
-
-    def _origin(self, job: Job, test: Test) -> dict[str, Any]:
+    def _origin(self, job: Job, test: TestSpec) -> dict[str, Any]:
         """What a score made now would come from."""
         if test.name not in self._test_digests:
             self._test_digests[test.name] = _digest_test_rows(self._test_rows(test))
@@ -127,11 +123,11 @@ def _is_of_a_score(file: Path) -> bool:
     return any(starts_with(file, start) for start in (b'{\n "store": ', b'{\n "pnp_degrees": ', b"key,status,"))
 
 
-def _digest_test_rows(chosen: Chosen) -> str:
+def _digest_test_rows(selection: TestSelection) -> str:
     """Of the rows' content and of what a score says is missing, however the store is laid out."""
-    store, rows = chosen.store, chosen.rows
-    without_row = store.log.frames_without_row({span.subject for span in chosen.spans})
-    digest = xxhash.xxh3_64(json.dumps([chosen.notes, without_row], sort_keys=True).encode())
+    store, rows = selection.store, rows_in(selection.spans)
+    without_row = store.log.frames_without_row({span.subject for span in selection.spans})
+    digest = xxhash.xxh3_64(json.dumps([selection.notes, without_row], sort_keys=True).encode())
     for name in _SCORED_COLUMNS:
         if name in store:
             values = store.read(name, rows)
@@ -139,11 +135,11 @@ def _digest_test_rows(chosen: Chosen) -> str:
     return digest.hexdigest()
 
 
-def _score_pnp(chosen: Chosen) -> dict[str, Any]:
-    if "detection/head" not in chosen.store:
+def _score_pnp(selection: TestSelection) -> dict[str, Any]:
+    if "detection/head" not in selection.store:
         raise UsageError(
-            f"the metric pnp needs a fitted pose, and {chosen.store.path} has none: build norm with a detector"
+            f"the metric pnp needs a fitted pose, and {selection.store.path} has none: build norm with a detector"
         )
-    errors = pnp_head_errors(chosen.store, chosen.rows)
+    errors = pnp_head_errors(selection.store, rows_in(selection.spans))
     scored = int(np.isfinite(errors).sum())
-    return {"pnp_degrees": mean(errors), "rows": len(errors), "scored": scored, "notes": chosen.notes}
+    return {"pnp_degrees": mean(errors), "rows": len(errors), "scored": scored, "notes": selection.notes}

@@ -6,31 +6,24 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
-from gazeprep.detect.packs import load_pack
+from gazeprep.datasets.manifest import load_manifest
+from gazeprep.detect.packs import with_pack
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.experiments.design import OFF_AXIS, StoreSpec
 from gazeprep.experiments.off_axis import write_off_axis
+from gazeprep.experiments.spec import OFF_AXIS, StoreSpec
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import local_cluster
 from gazeprep.store.reader import Store, open_store
 from gazeprep.synth.release import synthesize
 
 log = logging.getLogger(__name__)
-# The fewest people that give every shipped manifest its training, fold and test subjects.
-_MINIATURES: dict[str, dict[str, Any]] = {
-    "mpii": {"subjects": 3, "frames": 2},
-    "xgaze": {"subjects": "subject0000,subject0003,subject0083", "frames": 1, "cameras": 2, "scale": 0.1},
-    "eyediap": {"subjects": 2, "frames": 11, "recordings": 1},
-    "eve": {"subjects": "train01,train02,val01,test01", "frames": 11, "cameras": 1, "scale": 0.4},
-}
 
 
 @dataclass
-class Stores:
+class ExperimentStores:
     """The stores in an experiment's folder.
 
     Attributes:
@@ -68,9 +61,12 @@ class Stores:
             raise UsageError(f"{self.raw} {fault}. Correct --raw, or leave it out to use finished stores as they are.")
         # A pack that is given by name might have to be downloaded, so comparing it is left to `build`.
         if self.detector_model and Path(self.detector_model).expanduser().is_dir():
-            for spec in specs:
-                if "detector" in spec.options and self.is_complete(spec):
-                    _require_same_weights(self.open(spec), self.detector_model)
+            for store in map(self.open, filter(self.is_complete, specs)):
+                if with_pack(store.recipe, self.detector_model)[0].detector_checksum != store.recipe.detector_checksum:
+                    raise GazeprepError(
+                        f"{self.detector_model} has other weights than the pack of that name that built {store.path}. "
+                        "Give its folder another name, or the experiment another --out."
+                    )
 
     def update(self, specs: Sequence[StoreSpec], workers: int | None, scheduler: str | None, progress: bool) -> None:
         """Build or update each store, all on one cluster. A finished store without raw data stays as it is."""
@@ -87,7 +83,7 @@ class Stores:
 
     def _build(self, spec: StoreSpec, scheduler: str, progress: bool) -> None:
         path, options, was_complete = self._path(spec), dict(spec.options), self.is_complete(spec)
-        if "detector_model" in options:
+        if self.detector_model and "detector_model" in options:
             options["detector_model"] = self.detector_model
         raw = self._synthesize(spec.dataset) if self._is_synthetic(spec.dataset) else self._raw_folder(spec.dataset)
         dataset = "custom" if spec.dataset == OFF_AXIS else spec.dataset
@@ -127,14 +123,5 @@ class Stores:
             if dataset == OFF_AXIS:
                 write_off_axis(output.drafts / dataset, *((2, 2) if self.miniature else (80, 40)))
             else:
-                synthesize(dataset, output.drafts / dataset, **_MINIATURES.get(dataset, {}))
+                synthesize(dataset, output.drafts / dataset, **load_manifest(dataset).synth.get("miniature", {}))
         return raw
-
-
-def _require_same_weights(store: Store, pack: PathLike) -> None:
-    recipe = store.recipe
-    if load_pack(pack, recipe.fits_pose and recipe.landmarks == 106).checksum != recipe.detector_checksum:
-        raise GazeprepError(
-            f"{pack} has other weights than the pack of that name that built {store.path}. "
-            "Give its folder another name, or the experiment another --out."
-        )

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.experiments.design import METRICS, Design
-from gazeprep.experiments.runs import Runs
+from gazeprep.experiments.runs import ExperimentRuns
+from gazeprep.experiments.spec import ExperimentSpec
 
 MINIATURE = "A miniature on synthetic faces. It shows that the experiment runs; its numbers mean nothing."
 
 
 @dataclass(frozen=True)
 class Result:
+    """One cell of the table: its error beside the paper's, the samples scored and left out, and its runs' names."""
+
     row: list[str]
     column: str
     metric: str
@@ -27,13 +29,13 @@ class Result:
     notes: list[str]
 
 
-def collect(design: Design, runs: Runs) -> list[Result]:
+def collect(spec: ExperimentSpec, runs: ExperimentRuns) -> list[Result]:
     """A result for each cell of the table, row by row, from the scores that are current."""
     results = []
-    for label, cells in design.rows:
+    for label, cells in spec.rows:
         for column, cell in cells.items():
             scores = [score for job, test in cell.parts if (score := runs.read_score(job, test))]
-            values = [score[METRICS[cell.metric]] for score in scores]
+            values = [score[f"{cell.metric}_degrees"] for score in scores]
             state = "pending" if len(scores) < len(cell.parts) else "done" if np.isfinite(values).all() else "no labels"
             results.append(
                 Result(
@@ -52,24 +54,26 @@ def collect(design: Design, runs: Runs) -> list[Result]:
     return results
 
 
-def markdown(design: Design, results: list[Result], miniature: bool) -> str:
+def markdown(spec: ExperimentSpec, results: list[Result], miniature: bool) -> str:
+    """The table as a Markdown page, from the results that `collect` gave."""
     remaining = iter(results)
-    grid = [[*design.labels, *design.columns], ["---"] * (len(design.labels) + len(design.columns))]
-    for label, cells in design.rows:
-        grid.append([*label, *(_cell(next(remaining)) if name in cells else "" for name in design.columns)])
-    lines = [f"# {_text(design.title)}", "", *([f"**{MINIATURE}**", ""] if miniature else [])]
+    grid = [[*spec.manifest.labels, *spec.columns], ["---"] * (len(spec.manifest.labels) + len(spec.columns))]
+    for label, cells in spec.rows:
+        grid.append([*label, *(_cell(next(remaining)) if name in cells else "" for name in spec.columns)])
+    lines = [f"# {_text(spec.manifest.title)}", "", *([f"**{MINIATURE}**", ""] if miniature else [])]
     lines += ["Mean error in degrees after the last epoch. The paper's figure is in brackets.", ""]
     lines += ["| " + " | ".join(map(_text, line)) + " |" for line in grid]
     notes = dict.fromkeys(f"{result.column}: {note}" for result in results for note in result.notes)
-    for heading, items in (("Our choices", design.choices), ("Notes", notes)):
+    for heading, items in (("Our choices", spec.manifest.choices), ("Notes", notes)):
         lines += ["", f"## {heading}", "", *(f"- {_text(item)}" for item in items)] if items else []
     return "\n".join(lines) + "\n"
 
 
-def write_results(path: Path, design: Design, results: list[Result], miniature: bool) -> None:
+def write_results(path: Path, spec: ExperimentSpec, results: list[Result], miniature: bool) -> None:
+    """Write a CSV file with a row for each result."""
     names = ["column", "metric", "state", "degrees", "paper_degrees", "scored", "left_out"]
     rows = ([*r.row, *(getattr(r, name) for name in names), miniature, " ".join(r.runs)] for r in results)
-    write_csv(path, [*design.labels, *names, "miniature", "runs"], rows)
+    write_csv(path, [*spec.manifest.labels, *names, "miniature", "runs"], rows)
 
 
 def _cell(result: Result) -> str:

@@ -1,7 +1,6 @@
 """Predictions drawn on the ideal frame, as a picture or a video."""
 
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +10,8 @@ from gazeprep.datasets.table import Table
 from gazeprep.geometry import crop_rotation, transform_pixels
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.media.writing import VideoWriter, write_jpeg
+from gazeprep.prediction.faces import PredictedFace
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
-
-if TYPE_CHECKING:
-    from gazeprep.prediction.predict import PredictedFace
 
 _PICTURE, _VIDEO = ".gaze.jpg", ".gaze.mp4"
 _LONGEST_SIDE = 1920
@@ -22,6 +19,7 @@ _BOX_COLOUR = (255, 255, 255)
 
 
 def is_overlay(name: str) -> bool:
+    """Whether a file's name is that of an overlay."""
     return name.endswith((_PICTURE, _VIDEO))
 
 
@@ -31,33 +29,36 @@ def overlay_names(file: str) -> tuple[str, str]:
 
 
 class Overlay:
-    """Of the frames of one media `file`. Without an output, nothing is drawn."""
+    """The overlay of one media `file`, whose frames `table` lists. Without an output, nothing is drawn."""
 
     def __init__(self, output: Output | None, file: str, table: Table):
         self._output, self._file, self._table = output, file, table
         self._video: VideoWriter | None = None
         self.files: list[str] = []
 
-    def add(self, ideal: IdealFrame, faces: "list[PredictedFace]") -> None:
+    def add(self, ideal: IdealFrame, faces: list[PredictedFace]) -> None:
+        """Draft the next frame with its faces."""
         if self._output is None:
             return
-        image, is_video = draw_faces(ideal, faces), self._table["position"][0] >= 0
+        image, is_video = draw_faces(ideal, faces), self._table["media_kind"][0] == "video"
         name = self._file + (_VIDEO if is_video else _PICTURE)
         self.files = [str(self._output.folder / name)]
         if not is_video:
             write_jpeg(self._output.draft(name), image, 92)
             return
-        height, width = (side & ~1 for side in image.shape[:2])  # H.264 needs even sides
+        height, width = (side - side % 2 for side in image.shape[:2])  # H.264 needs even sides
         if self._video is None:
             self._video = VideoWriter(self._output.draft(name), (width, height), _frame_rate(self._table["time"]))
         self._video.write(np.ascontiguousarray(image[:height, :width]))
 
     def close(self) -> None:
+        """Finish the video, if it is one."""
         if self._video:
             self._video.close()
 
 
-def draw_faces(ideal: IdealFrame, faces: "list[PredictedFace]") -> Array:
+def draw_faces(ideal: IdealFrame, faces: list[PredictedFace]) -> Array:
+    """The frame as an RGB picture (H, W, 3), with each face's box, head axes and gaze."""
     image, warp = ideal.overview(_LONGEST_SIDE)
     for face in faces:
         corners = transform_pixels(face.bbox[[[0, 1], [2, 1], [2, 3], [0, 3]],], warp)

@@ -1,96 +1,86 @@
 """A run's files. They are safetensors with a JSON record in the header, so loading one runs no code."""
 
 import json
-import math
 import zlib
 from dataclasses import asdict, dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 
 from gazeprep._util.paths import PathLike
-from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.errors import GazeprepError
 from gazeprep.recipe import Recipe
 from gazeprep.training.model import GazeModel
+from gazeprep.training.options import Settings
 from gazeprep.training.preprocessing import Preprocessing
 
 MODEL_FILE = "model.safetensors"  # appears when training has finished
 RESUME_FILE = "resume.safetensors"  # exists until then
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 _FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Settings:
-    """All that decides the weights, apart from the data."""
-
-    backbone: str
-    pretrained: bool
-    head_pose: bool
-    epochs: int
-    batch_size: int
-    lr: float
-    lr_step: int
-    jitter: float
-    seed: int
-    precision: str
-
-    def __post_init__(self) -> None:
-        for name, least in (("epochs", 1), ("batch_size", 2), ("lr_step", 1), ("seed", 0)):
-            if not isinstance(value := getattr(self, name), int) or not least <= value < 2**31:
-                raise UsageError(f"{name} is {value!r}; it must be a whole number from {least} to {2**31 - 1}")
-        if not 0 < self.lr < math.inf:
-            raise UsageError(f"lr is {self.lr}; it must be positive")
-        if self.precision not in PRECISIONS:
-            raise UsageError(f"precision is {self.precision!r}; choose from {', '.join(PRECISIONS)}")
-
-
-@dataclass(frozen=True)
 class TrainingData:
-    """What one store gave to a run."""
+    """What one store gave to a run.
+
+    Attributes:
+        dataset, protocol: Those of the store's recipe.
+        fold: The fold that was held out, if any.
+        subjects: Those that were trained on.
+        samples: How many rows were trained on.
+        digest: Of the images' checksums and the labels.
+        head_model, licence: As the store states them.
+    """
 
     dataset: str
     protocol: str | None
     fold: int | None
     subjects: list[str]
     samples: int
-    digest: str  # of the images' checksums and the labels
+    digest: str
     head_model: str | None
     licence: str | None
 
 
 @dataclass(frozen=True)
 class Record:
+    """How a run was made: its settings, the making of its patches, and what each store gave to it."""
+
     settings: Settings
     preprocessing: Preprocessing
     data: list[TrainingData]
 
     def subjects(self, dataset: str) -> set[str]:
-        """Those of this dataset that were trained on."""
+        """The subjects of this dataset that were trained on."""
         return {subject for data in self.data if data.dataset == dataset for subject in data.subjects}
 
     def new_model(self, pretrained: bool = False) -> GazeModel:
-        return GazeModel(self.settings.backbone, self.preprocessing.size, self.settings.head_pose, pretrained)
+        """An untrained network of the run's shape; with `pretrained`, its backbone has ImageNet weights."""
+        return GazeModel(self.settings.backbone, self.preprocessing.size, bool(self.settings.head_pose), pretrained)
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's file, of which only the header has been read."""
+
     path: Path  # of the file
     record: Record
     state: dict[str, Any]  # the curve, the versions, and how far an unfinished run has come
 
     def tensors(self) -> dict[str, torch.Tensor]:
+        """The weights by name and, in an unfinished run, the optimizer's state. Raises GazeprepError if damaged."""
         tensors = safetensors.torch.load_file(self.path)
         if _checksum(tensors) != self.state.get("crc32"):
             raise GazeprepError(f"{self.path} is damaged: its weights fail their checksum")
         return tensors
 
     def model(self, device: torch.device | str = "cpu") -> GazeModel:
-        """In evaluation mode. It is loaded once, however many stores it is asked about."""
+        """The network on `device`, in evaluation mode. Its weights are read only once."""
         return self._model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
     @cached_property
@@ -107,6 +97,7 @@ RunLike = PathLike | Checkpoint
 
 
 def save_checkpoint(path: Path, record: Record, state: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """Write `tensors` to the file `path`, with `record`, `state` and their checksum in its header."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     state = state | {"crc32": _checksum(plain)}
     header = json.dumps({"format_version": _FORMAT_VERSION, **asdict(record), "state": state})
@@ -114,11 +105,29 @@ def save_checkpoint(path: Path, record: Record, state: dict[str, Any], tensors: 
 
 
 def _checksum(tensors: dict[str, torch.Tensor]) -> int:
-    return reduce(lambda crc, name: zlib.crc32(tensors[name].numpy().data, crc), sorted(tensors), 0)
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].numpy().data, crc)
+    return crc
+
+
+def saved_checkpoint(folder: Path) -> Checkpoint | None:
+    """The finished or else the unfinished run in a folder; None if it has neither."""
+    for name in (MODEL_FILE, RESUME_FILE):
+        if (folder / name).exists():
+            return open_run(folder / name)
+    return None
 
 
 def open_run(run: RunLike) -> Checkpoint:
-    """A run's folder, or a checkpoint file. Reads the header alone."""
+    """Read the header of a run's checkpoint.
+
+    Args:
+        run: The run's folder, or a checkpoint file.
+
+    Raises:
+        GazeprepError: The run is missing, unfinished or damaged, or a later release wrote it.
+    """
     if isinstance(run, Checkpoint):
         return run
     path = Path(run).expanduser().resolve()
@@ -133,8 +142,7 @@ def open_run(run: RunLike) -> Checkpoint:
             header = json.loads(file.metadata()["gazeprep"])
         if header["format_version"] > _FORMAT_VERSION:
             raise GazeprepError(f"{path} has format version {header['format_version']}: upgrade gazeprep")
-        data = [TrainingData(**entry) for entry in header["data"]]
-        record = Record(Settings(**header["settings"]), Preprocessing(**header["preprocessing"]), data)
+        record = msgspec.convert(header, Record, strict=False)
         Recipe("", mode=record.preprocessing.view, size=record.preprocessing.size)  # checks both
         return Checkpoint(path, record, dict(header["state"]))
     except (SafetensorError, ValueError, KeyError, TypeError):
@@ -145,12 +153,17 @@ def build_options(run: RunLike, detector_model: PathLike | None = None, landmark
     """The options of `gazeprep.build` that frame new media as the run's training data were framed.
 
     A detector's box is about a quarter larger than a `gt` box, so a `gt` run gets its box from detected landmarks.
+
+    Args:
+        run: The run's folder, or a checkpoint file.
+        detector_model: A pack to use in place of the one that the run names.
+        landmarks: The number of points to fit a pose to, in place of the run's.
     """
     trained = open_run(run).record.preprocessing
     options = {
         "mode": trained.view,
         "size": trained.size,
-        "detector": "insightface",
+        "detector": trained.detector if trained.detects else "insightface",
         "detector_model": detector_model or trained.detector_model,
         "box": "keypoints" if trained.like_gt else "detector",
         "square": trained.square,

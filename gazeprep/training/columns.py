@@ -13,4 +13,5 @@ POSE_COLUMNS = (
 
 
 def pose_cells(gaze: Array, head: Array) -> Array:
+    """The `POSE_COLUMNS` (..., 8) of gaze directions (..., 3) and head rotations (..., 3, 3)."""
     return np.concatenate([gaze, gaze_to_pitchyaw(gaze), matrix_to_rotvec(head)], axis=-1)

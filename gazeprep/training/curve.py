@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from gazeprep._util.outputs import Output, starts_with
@@ -9,7 +10,6 @@ from gazeprep._util.spreadsheet import write_csv
 
 Point = dict[str, float | None]
 CURVE_FILES = ("curve.csv", "curve.png")
-_ERRORS = {"gaze_degrees": "gaze", "head_degrees": "head"}
 
 
 def has_curve(folder: Path) -> bool:
@@ -18,14 +18,13 @@ def has_curve(folder: Path) -> bool:
 
 
 def write_curve(output: Output, points: list[Point]) -> None:
-    """Draft the curve as a table and a picture."""
+    """Draft the curve as a table and a picture. Each point has epoch, lr, gaze_degrees and head_degrees."""
     table, picture = map(output.draft, CURVE_FILES)
     write_csv(table, list(points[0]), [list(point.values()) for point in points])
     figure = Figure(figsize=(7, 4))
     axes = figure.subplots()
-    for name, label in _ERRORS.items():
-        if any(point[name] is not None for point in points):
-            axes.plot(*zip(*((point["epoch"], point[name]) for point in points), strict=True), ".-", label=label)
+    errors = pd.DataFrame(points).set_index("epoch").filter(like="_degrees").dropna(axis="columns", how="all")
+    axes.plot(errors, ".-", label=errors.columns.str.removesuffix("_degrees").tolist())
     axes.set(xlabel="epoch", ylabel="mean error on the training batches (°)", xlim=0, ylim=0)
     axes.grid(alpha=0.3)
     axes.legend()

@@ -7,40 +7,37 @@ import numpy as np
 from torch.utils.data import ConcatDataset
 
 from gazeprep._util.arrays import finite_rows
-from gazeprep._util.names import Names
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, Item
 from gazeprep.loading.jitter import JitteredCrops
 from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import TrainingData
+from gazeprep.training.options import RunOptions
 from gazeprep.training.preprocessing import Preprocessing
 from gazeprep.training.selection import names_in, training_spans
+from gazeprep.view_table import get_view
 
 
 class TrainingSet(ConcatDataset[Item]):
-    """One dataset for each store, as two stores may spell different people alike. `ShardSampler` can shuffle it."""
+    """One dataset for each store, as two stores may spell different people alike. `ShardSampler` can shuffle it.
 
-    def __init__(
-        self,
-        stores: list[Store],
-        view: str | None,
-        split: Names,
-        subjects: Names,
-        fold: int | None,
-        jitter: float,
-        seed: int,
-    ):
-        view = view or ("crop" if all("crop" in store.views for store in stores) else "norm")
-        if view not in ("crop", "norm"):
-            raise UsageError(f"view is {view!r}; choose crop or norm")
-        if jitter and view != "crop":
-            raise UsageError("jitter moves the box of the crop view; norm has none")
+    Attributes:
+        preprocessing: How the patches of all stores are made.
+        description: What each store gives, for the run's record.
+        has_head: Whether any sample has a head pose.
+    """
+
+    def __init__(self, stores: list[Store], options: RunOptions):
+        view = options.view or ("crop" if all("crop" in store.views for store in stores) else "norm")
+        jitter, seed, fold = options.jitter, options.seed, options.fold
+        if jitter and not get_view(view).has_context:
+            raise UsageError(f"jitter moves the box of the crop view; {view} has none")
         self.stores, self.preprocessing = stores, _common_preprocessing(stores, view)
         self.parts = [
             JitteredCrops(store, jitter, seed, *names_in(spans))
             if jitter
             else GazeDataset(store, view, *names_in(spans))
-            for store, spans in zip(stores, training_spans(stores, split, subjects, fold), strict=True)
+            for store, spans in zip(stores, training_spans(stores, options), strict=True)
         ]
         super().__init__(self.parts)
         self.rows = np.concatenate([part.rows for part in self.parts])
@@ -49,6 +46,7 @@ class TrainingSet(ConcatDataset[Item]):
         self.has_head = any(finite_rows(part.stores[0].read(f"{view}/head", part.rows)).any() for part in self.parts)
 
     def set_epoch(self, epoch: int) -> None:
+        """Draw the jitter of this epoch from now on."""
         for part in self.parts:
             if isinstance(part, JitteredCrops):
                 part.set_epoch(epoch)

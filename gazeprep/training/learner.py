@@ -15,6 +15,8 @@ _LR_DECAY = 0.1
 
 
 class Learner:
+    """The network of a `record` on a device, with Adam; new, or as the checkpoint `resumed` left both."""
+
     def __init__(self, record: Record, device: torch.device, resumed: Checkpoint | None = None):
         self.settings, self.device, self.steps = record.settings, device, 0
         torch.manual_seed(self.settings.seed)
@@ -30,10 +32,16 @@ class Learner:
         self._network = DistributedDataParallel(self.model) if distributed else self.model
 
     def set_epoch(self, epoch: int) -> None:
+        """Set the learning rate of this epoch, counted from 0."""
         self.optimizer.param_groups[0]["lr"] = self.settings.lr * _LR_DECAY ** (epoch // self.settings.lr_step)
 
     def step(self, batch: dict[str, Any]) -> Tensor:
-        """Gives the sums of the gaze and head errors, and their counts. They stay on the device: reading would wait."""
+        """Learn from a batch with `image`, `gaze` and `head`.
+
+        Returns:
+            (2, 2): the sums of the gaze and the head errors in radians, then their counts. It stays on the device,
+            since reading it would wait for the step.
+        """
         # Dropout follows from the seed and the step, so there is no generator whose state could be lost.
         torch.manual_seed(np.random.SeedSequence([self.settings.seed, self.steps, self._rank]).generate_state(1)[0])
         image, gaze, head = (batch[name].to(self.device, non_blocking=True) for name in ("image", "gaze", "head"))
@@ -41,7 +49,7 @@ class Learner:
             output = self._network(image)
         errors = torch.stack([angular_loss(output.gaze, gaze), gaze.new_zeros(len(gaze))])
         counted = torch.ones_like(errors)
-        counted[1] = 0 if output.head is None else head[:, 0, 0].isfinite()  # own data may lack the head in some rows
+        counted[1] = head[:, 0, 0].isfinite() & (output.head is not None)  # own data may lack the head in some rows
         if output.head is not None:
             errors[1] = geodesic_loss(output.head, head.nan_to_num()) * counted[1]
         self.optimizer.zero_grad()
@@ -52,6 +60,7 @@ class Learner:
         return torch.stack([errors.detach().sum(dim=1), counted.sum(dim=1)])
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What a resumed run needs: values for the header, and the weights with the optimizer's moments."""
         moments = {
             f"{index}/{name}": tensor
             for index, values in self.optimizer.state_dict()["state"].items()

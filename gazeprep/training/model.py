@@ -15,14 +15,23 @@ from gazeprep.errors import GazeprepError, UsageError
 GAZETR = "gazetr"
 
 
-class Output(NamedTuple):
+class ModelOutput(NamedTuple):
+    """What the network gives for B patches, in the frame of their view."""
+
     gaze: Tensor  # (B, 3), unit vectors
     head: Tensor | None  # (B, 3, 3)
     features: Tensor  # (B, D), what the last layer reads
 
 
 class GazeModel(nn.Module):
-    """Takes uint8 RGB images (B, 3, H, W), so that they cross to the device at a quarter of the size."""
+    """A backbone and one linear layer.
+
+    Args:
+        backbone: "gazetr", or the name of a timm model.
+        size: The side of the patches that it learns from, in pixels. Others are resized.
+        head_pose: Whether it gives the head's rotation too.
+        pretrained: Whether the backbone starts from ImageNet weights.
+    """
 
     mean: Tensor
     std: Tensor
@@ -45,7 +54,8 @@ class GazeModel(nn.Module):
             self.last.bias.copy_(torch.cat([torch.zeros(2), torch.eye(3).flatten()])[: self.last.out_features])
         self.train()
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor) -> ModelOutput:
+        """Predict from RGB patches (B, 3, H, W). They are uint8, which crosses to the device fastest."""
         pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
         if pixels.shape[-1] != self.size:  # every size of a view shows the same part of the face
             pixels = nn.functional.interpolate(pixels, (self.size, self.size), mode="bilinear", antialias=True)
@@ -57,7 +67,7 @@ class GazeModel(nn.Module):
             gaze = -torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], dim=1)
             # The SVD raises on an overflow, which the loss should report instead.
             head = roma.special_procrustes(values[:, 2:].nan_to_num(0, 0, 0).view(-1, 3, 3)) if self.head_pose else None
-        return Output(gaze, head, features)
+        return ModelOutput(gaze, head, features)
 
 
 class GazeTR(nn.Module):
@@ -75,6 +85,7 @@ class GazeTR(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> Tensor:
+        """The features (B, width) of normalized pixels (B, 3, H, W)."""
         cells = self.narrow(self.resnet.forward_features(pixels)).flatten(2).transpose(1, 2)
         tokens = torch.cat([self.token.expand(len(cells), -1, -1), cells], dim=1)
         return self.layers(tokens + self.positions)[:, 0]
@@ -90,7 +101,7 @@ def _timm_model(name: str, size: int, pretrained: bool) -> "timm.models.ResNet":
         return _create_from_cache_first(name, pretrained=pretrained, num_classes=0, **sized)
     except Exception as error:  # the hub's client raises many unrelated types
         advice = " Fetch its weights where there is a network and set HF_HOME, or add --no-pretrained."
-        raise GazeprepError(f"cannot make the backbone {name}: {error}.{advice * pretrained}") from error
+        raise GazeprepError(f"cannot make the backbone {name}: {error}.{advice if pretrained else ''}") from error
 
 
 def _create_from_cache_first(name: str, **options: Any) -> "timm.models.ResNet":

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+from gazeprep.detector_table import DETECTORS
 from gazeprep.recipe import Recipe
+from gazeprep.view_table import get_view
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """The view, and the options of a `Recipe` that change what a model sees in it."""
+
     view: str
     size: int
     detector: str
@@ -19,6 +23,7 @@ class Preprocessing:
 
     @classmethod
     def of(cls, recipe: Recipe, view: str) -> "Preprocessing":
+        """That of one view of a store with this recipe."""
         return cls(
             view,
             recipe.size,
@@ -32,25 +37,38 @@ class Preprocessing:
         )
 
     @property
+    def detects(self) -> bool:
+        """Whether a detector found the faces, and not the annotations."""
+        return self.detector not in DETECTORS or DETECTORS[self.detector].loader is not None
+
+    @property
     def like_gt(self) -> bool:
         """Framed on the face's keypoints, be they annotated or detected."""
-        return self.detector == "gt" or self.box == "keypoints"
+        return not self.detects or self.box == "keypoints"
 
     def __str__(self) -> str:
-        source = "gt" if self.detector == "gt" else f"{self.detector} ({self.detector_model})"
-        boxes = ", box keypoints" * (self.box == "keypoints") + ", square pad" * (self.square == "pad")
-        return f"{self.view} at {self.size} px, {source}{boxes * (self.view == 'crop')}"
+        parts = [
+            f"{self.view} at {self.size} px",
+            f"{self.detector} ({self.detector_model})" if self.detects else self.detector,
+        ]
+        if not get_view(self.view).needs_pose:
+            parts += [
+                f"{name} {getattr(self, name)}"
+                for name in ("box", "square")
+                if getattr(self, name) != getattr(Recipe, name)
+            ]
+        return ", ".join(parts)
 
     def mismatches(self, other: "Preprocessing") -> list[str]:
         """What would mislead a model trained on these patches that is shown the other's."""
         pairs: dict[str, tuple[object, object]] = {"view": (self.view, other.view), "size": (self.size, other.size)}
-        if "gt" in (self.detector, other.detector):
+        if not (self.detects and other.detects):
             if self.like_gt != other.like_gt:
                 pairs["detector"] = self.detector, other.detector
         else:
-            if self.view == "crop":
+            if not get_view(self.view).needs_pose:
                 pairs |= {"box": (self.box, other.box), "square": (self.square, other.square)}
-            if self.view == "norm" or (self.like_gt and other.like_gt):
+            if get_view(self.view).needs_pose or (self.like_gt and other.like_gt):
                 pairs["landmarks"] = self.landmarks, other.landmarks
             # A checksum covers the 106-point model only where the build used it, so two do not always compare.
             if (self.landmarks == 106) != (other.landmarks == 106):

@@ -3,21 +3,22 @@
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.names import Names, name_list
+from gazeprep._util.names import name_list
+from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.loading.dataset import StoreLike
 from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
-from gazeprep.training.checkpoint import Record
+from gazeprep.training.options import FoldOptions
 
 log = logging.getLogger(__name__)
+Stores = PathLike | Store | Sequence[PathLike | Store]
 _TRAINING_SPLITS = ("train", "training", "all")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # "myTest_2" has the words "my" and "Test"
 _HELD_OUT_WORD = re.compile(
@@ -26,7 +27,8 @@ _HELD_OUT_WORD = re.compile(
 )
 
 
-def open_stores(stores: StoreLike | Sequence[StoreLike]) -> list[Store]:
+def open_stores(stores: Stores) -> list[Store]:
+    """One store or several, opened. Raises UsageError if there is none, or one is given twice."""
     opened = [open_store(store) for store in ([stores] if isinstance(stores, str | os.PathLike | Store) else stores)]
     if not opened:
         raise UsageError("give at least one store")
@@ -53,9 +55,9 @@ def fold_subjects(store: Store, fold: int) -> set[str]:
     return set(folds[fold])
 
 
-def training_spans(stores: Sequence[Store], split: Names, subjects: Names, fold: int | None) -> list[list[RowSpan]]:
+def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[RowSpan]]:
     """For each store, the selected rows of subjects that no split and no fold holds out."""
-    splits, names = name_list(split), name_list(subjects)
+    splits, names, fold = name_list(options.split), name_list(options.subjects), options.fold
     if refused := [name for name in splits or () if is_held_out(name)]:
         raise UsageError(f"split {', '.join(refused)} is for validation or testing, and is never trained on")
     # Over all stores, since one may hold a subject's training rows and another their test rows.
@@ -80,24 +82,32 @@ def training_spans(stores: Sequence[Store], split: Names, subjects: Names, fold:
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """The test rows of one store."""
+class TestSelection:
+    """The test rows of one store.
+
+    Attributes:
+        description: How they were chosen, in words.
+        notes: What a reader of the score should know about them.
+    """
 
     store: Store
     spans: list[RowSpan]
     description: str
     notes: list[str]
 
-    @property
-    def rows(self) -> Array:
-        return np.concatenate([np.arange(span.start, span.stop) for span in self.spans])
-
 
 def choose_test_rows(
-    record: Record | None, stores: Sequence[Store], split: Names, subjects: Names, fold: int | None
-) -> list[Chosen]:
-    """Unless rows are named, those of the subjects that a run has not seen; all, if it has seen everyone."""
-    splits, names = name_list(split), name_list(subjects)
+    stores: Sequence[Store], options: FoldOptions, trained_on: Callable[[str], set[str]] = lambda dataset: set()
+) -> list[TestSelection]:
+    """The test rows of each store.
+
+    Args:
+        stores: The stores.
+        options: The rows that are asked for. If none are, those of the subjects that the model has not seen are
+            taken; or all, if it has seen everyone.
+        trained_on: Gives the subjects of a dataset that the model was trained on.
+    """
+    splits, names, fold = name_list(options.split), name_list(options.subjects), options.fold
     named = {"split": splits, "subjects": names, "fold": None if fold is None else (str(fold),)}
     description = ", ".join(f"{what} {','.join(values)}" for what, values in named.items() if values is not None)
     chosen = []
@@ -111,7 +121,7 @@ def choose_test_rows(
             wanted = fold_subjects(store, fold)
             expected &= wanted
         elif not description:
-            seen = present & (record.subjects(store.recipe.dataset) if record else set())
+            seen = present & trained_on(store.recipe.dataset)
             if seen and seen != present:
                 wanted = present - seen
                 rows = sum(span.stop - span.start for span in spans if span.subject in seen)
@@ -121,10 +131,17 @@ def choose_test_rows(
         if not wanted & present:
             raise GazeprepError(f"{store.path} has no rows in this selection ({description})")
         default = "all rows" if wanted == present else "unseen subjects"
-        chosen.append(Chosen(store, [span for span in spans if span.subject in wanted], description or default, notes))
+        chosen.append(
+            TestSelection(store, [span for span in spans if span.subject in wanted], description or default, notes)
+        )
     return chosen
 
 
 def names_in(spans: Sequence[RowSpan]) -> tuple[list[str], list[str]]:
-    """The splits and the subjects."""
+    """The splits and the subjects of these spans, each sorted."""
     return sorted({span.split for span in spans}), sorted({span.subject for span in spans})
+
+
+def rows_in(spans: Sequence[RowSpan]) -> Array:
+    """The row numbers (N,) of one span or more."""
+    return np.concatenate([np.arange(span.start, span.stop) for span in spans])

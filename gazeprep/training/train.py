@@ -14,12 +14,11 @@ import numpy as np
 import timm
 import torch
 import torch.distributed
-from tqdm import tqdm
 
 from gazeprep import __version__
-from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
+from gazeprep._util.progress import progress_bar
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, StoreLike
 from gazeprep.loading.sampler import ShardSampler
@@ -28,56 +27,47 @@ from gazeprep.training.checkpoint import (
     RESUME_FILE,
     Checkpoint,
     Record,
-    Settings,
-    open_run,
     save_checkpoint,
+    saved_checkpoint,
 )
 from gazeprep.training.curve import CURVE_FILES, Point, has_curve, write_curve
 from gazeprep.training.data import TrainingSet, same_samples
 from gazeprep.training.devices import choose_device, load_batches
 from gazeprep.training.learner import Learner
+from gazeprep.training.options import Settings, TrainOptions
 from gazeprep.training.selection import open_stores
+from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
 _POINTS_PER_EPOCH = 20
 _LEAST_STEPS_PER_POINT = 10
 
 
-def train(
-    stores: StoreLike | Sequence[StoreLike],
-    out: PathLike,
-    *,
-    view: str | None = None,
-    split: Names = None,
-    subjects: Names = None,
-    fold: int | None = None,
-    backbone: str = "resnet18",
-    pretrained: bool = True,
-    head_pose: bool | None = None,
-    epochs: int = 25,
-    batch_size: int = 64,
-    lr: float = 1e-4,
-    lr_step: int = 10,
-    jitter: float = 0.0,
-    seed: int = 0,
-    precision: str = "auto",
-    device: str | None = None,
-    workers: int | None = None,
-    save_every: float = 120.0,
-    progress: bool = True,
-) -> Path:
-    """Train into the folder `out`, or resume there, and return it. The options are those of `gazeprep train`.
+@TrainOptions.document
+def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: bool = True, **given: Any) -> Path:
+    """Train the reference model on the labelled training rows, or resume.
 
-    `view` defaults to crop where the stores have it. `head_pose` defaults to on for crop, if any row has a head pose.
+    Args:
+        stores: One store or several, framed alike.
+        out: The run's folder.
+        progress: Whether to show progress.
+        **given: The options below.
+
+    Returns:
+        The run's folder.
+
+    Raises:
+        GazeprepError: The selection has no training rows, the folder holds another run, or training diverged.
     """
-    opened = open_stores(stores)
-    samples = TrainingSet(opened, view, split, subjects, fold, jitter, seed)
+    options = TrainOptions.of(given)
+    samples, head_pose = TrainingSet(open_stores(stores), options), options.head_pose
     if head_pose and not samples.has_head:
         raise UsageError("head supervision needs head poses, and no training row has one")
-    head_pose = samples.preprocessing.view == "crop" and samples.has_head if head_pose is None else head_pose
-    settings = Settings(backbone, pretrained, head_pose, epochs, batch_size, lr, lr_step, jitter, seed, precision)
+    if head_pose is None:  # a view that is framed by the head's pose has no use for it
+        head_pose = samples.has_head and not get_view(samples.preprocessing.view).needs_pose
+    settings = Settings.of(given | {"head_pose": head_pose}, others=given)
     record = Record(settings, samples.preprocessing, samples.description)
-    folder, target = Path(out).expanduser().resolve(), choose_device(device)
+    folder, target = Path(out).expanduser().resolve(), choose_device(options.device)
 
     with (
         _process_group(target) as rank,
@@ -93,13 +83,13 @@ def train(
                 output.claim(CURVE_FILES, lambda _: earlier is not None and has_curve(folder))
             if head_pose and len({data.head_model for data in record.data}) > 1:
                 log.warning("the stores' head poses have different zeros, and are learnt as they are")
-            session = _Session(output, record, samples, Learner(record, target, earlier), earlier)
-            session.run(workers, save_every, progress)
+            loop = _TrainingLoop(output, record, samples, Learner(record, target, earlier), earlier)
+            loop.train(options.workers, options.save_every, progress)
     return folder
 
 
-class _Session:
-    """The loop. Only the first process has an output, and its share of each batch makes the curve."""
+class _TrainingLoop:
+    """Only the first process has an output, and its share of each batch makes the curve."""
 
     def __init__(
         self, output: Output | None, record: Record, samples: TrainingSet, learner: Learner, resumed: Checkpoint | None
@@ -119,23 +109,20 @@ class _Session:
         if resumed and resumed.state["processes"] != processes:
             log.warning("the number of processes has changed, so the batches differ from those of an unbroken run")
 
-    def run(self, workers: int | None, save_every: float, progress: bool) -> None:
+    def train(self, workers: int | None, save_every: float, progress: bool) -> None:
         learner, first = self.learner, self.sampler.rank == 0
         total, saved = self.epoch_steps * self.record.settings.epochs, time.monotonic()
         points = min(max(self.epoch_steps // _LEAST_STEPS_PER_POINT, 1), _POINTS_PER_EPOCH)
         if first:
             resuming = f", resuming at step {learner.steps}" if learner.steps else ""
             log.info("%d samples (%s) on %s%s", len(self.samples), self.record.preprocessing, learner.device, resuming)
-        hidden = None if progress and first else True
-        with tqdm(desc="train", total=total, initial=learner.steps, unit="step", disable=hidden) as bar:
+        with progress_bar("train", total - learner.steps, "steps", progress and first, lasting=True) as bar:
             for batch in self._batches(workers):
                 self.sums += learner.step(batch)
                 bar.update()
                 if first and learner.steps * points % self.epoch_steps < points:
                     shown = ", ".join(f"{name} {value:.3g}" for name, value in self._add_point().items() if value)
-                    bar.set_postfix_str(shown)
-                    if progress and bar.disable and learner.steps % self.epoch_steps == 0:  # a job's log file
-                        log.info("%s", shown)
+                    bar.set_postfix_str(shown, refresh=False)
                 if self.output and learner.steps < total and time.monotonic() - saved >= save_every:
                     state, tensors = learner.state()
                     self._save(self.output, RESUME_FILE, state | {"sums": self.sums.tolist()}, tensors)
@@ -184,10 +171,8 @@ class _Session:
 
 def _earlier_state(folder: Path, record: Record) -> Checkpoint | None:
     """The finished or interrupted run in the folder, which must be this very one."""
-    path = next((folder / name for name in (MODEL_FILE, RESUME_FILE) if (folder / name).exists()), None)
-    if path is None:
+    if (earlier := saved_checkpoint(folder)) is None:
         return None
-    earlier = open_run(path)
     old, new = (asdict(r.settings) | asdict(r.preprocessing) for r in (earlier.record, record))
     differences = [f"{name} is {old[name]} there, not {new[name]}" for name in new if old[name] != new[name]]
     if not differences and not same_samples(earlier.record.data, record.data):

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import gazeprep
 from gazeprep.cli import main
 from gazeprep.errors import GazeprepError
-from gazeprep.experiments.design import MANIFESTS, Design
+from gazeprep.experiments.spec import MANIFESTS, ExperimentSpec
 from gazeprep.training.checkpoint import open_run
 from support.training_kit import one_thread, read_csv  # noqa: F401
 
@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
 
 
 def trainings(*names):
-    return {job.name: job for name in names for job in Design(name, {}, False).jobs if job.stores}
+    return {job.name: job for name in names for job in ExperimentSpec(name, {}, False).jobs if job.stores}
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -68,7 +68,7 @@ def test_the_shipped_tables_are_the_papers_trainings_and_share_them():
 def test_each_row_of_figures_is_a_line_of_the_paper(name, shared):
     lines = (shared / "papers/crop.txt").read_text().splitlines()
     printed = iter([float(n) for n in re.findall(r"\t(\d+\.\d\d)(?=\t|$)", line)] for line in lines)
-    for _, cells in Design(name, {}, False).rows:
+    for _, cells in ExperimentSpec(name, {}, False).rows:
         figures = [cell.paper for cell in cells.values()]
         assert any(line[: len(figures)] == figures for line in printed)  # which also keeps the rows in order
 
@@ -105,9 +105,11 @@ def test_jobs_run_apart_are_collected_into_the_table(releases, cluster, tmp_path
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("epochs", "epoch", "train has the unknown key 'epoch'"),
-        ("size = 32", 'size = "32"', "build.size is '32'"),
+        ("epochs", "epoch", "no option epoch; did you mean epochs?"),
+        ("size = 32", 'size = "32"', "size is '32'"),
         ("batch_size = 4", "batch_size = true", "batch_size is True"),
+        ("size = 32", "size = 8", "size is 8"),
+        ("folds =", "fold =", "unknown field `fold`"),
         (", folds = [0, 2]", "", "must name its test rows"),
         ('datasets = ["mpii"], ', "", "'datasets' is missing"),
         ("{ MPII = 5.02 }", "{ XG = 5.02 }", "XG, which is no column"),
@@ -126,3 +128,8 @@ def test_a_faulty_manifest_is_named_before_anything_runs(tmp_path, old, new, mes
 @pytest.mark.parametrize("flags", [["table3"], ["table1", "--only", "12"], ["table1", "--list", "--collect"]])
 def test_wrong_usage(flags, tmp_path):
     assert CliRunner().invoke(main, ["experiment", *flags, "--out", str(tmp_path)]).exit_code == 2
+
+
+def test_a_manifest_takes_every_option_that_decides_a_store(tmp_path):
+    (tmp_path / "own.toml").write_text(OWN.replace("size = 32", 'eyes = "60x36", fov = 60'))
+    assert ExperimentSpec(tmp_path / "own.toml", {}, False).jobs[0].stores[0].options == {"eyes": "60x36", "fov": 60}
