@@ -110,12 +110,14 @@ class Output:
         main: The name that stands for the whole result, or "".
         current: The file that was drafted last, or else the folder, for messages.
         earlier: The files of the earlier result.
+        files: The place of each file that was drafted, in that order, once for each time.
     """
 
     def __init__(self, folder: Path, result: str, scratch: Path, inputs: Iterable[object], ledger: bool):
         self.folder, self.scratch, self.drafts = folder, scratch, scratch / "drafts"
         self.main, self.current = "", folder
         self.earlier: Hashes = {}
+        self.files: list[str] = []
         self._result, self._has_ledger = result, ledger
         self._inputs = {Path(path).expanduser().resolve() for path in inputs if isinstance(path, str | os.PathLike)}
         self._is_listed = False
@@ -167,6 +169,7 @@ class Output:
         """Claim a file, and return the path to write it to."""
         self.claim([name])
         self.current = self.folder / name
+        self.files.append(str(self.current))
         (self.drafts / name).parent.mkdir(parents=True, exist_ok=True)
         return self.drafts / name
 

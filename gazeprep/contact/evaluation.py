@@ -120,6 +120,7 @@ def evaluate(
         result = score(test, training, chosen)
         if output:
             _write(result, training or test, output)
+            result.files = output.files
     return result
 
 
@@ -209,10 +210,8 @@ def _write(result: Evaluation, source: Observations, output: Output) -> None:
     faces = source.faces(result.settings.min_confidence)
     with suppress(NoContactCluster):  # too few points to draw; the notes say so
         plots.plot_plane(find_clusters(source.origin[faces], source.gaze[faces], result.settings), output.draft(plane))
-        result.files.append(str(output.folder / plane))
     overall = {"all frames": result.overall.all_frames, "with a face": result.overall.faces}
     by_visibility = {name: group.faces for name, group in result.visibility.items()}
     plots.plot_bars(overall | by_visibility, result.protocol, output.draft(bars))
     plots.plot_buckets([[group.faces for group in row] for row in result.head_pose], output.draft(buckets))
-    result.files += [str(output.folder / name) for name in (bars, buckets, scores)]
     write_json(output.draft(scores), {name: value for name, value in result.to_dict().items() if name != "files"})

@@ -80,15 +80,19 @@ def fit(
         NoContactCluster: The gaze does not show both a device and something else.
     """
     detector = EyeContactDetector(**settings)
-    picture, files = f"{Path(out or '').expanduser().resolve().stem}-plane.png", []
+    picture = f"{Path(out or '').expanduser().resolve().stem}-plane.png"
     with nullcontext() if out is None else output_file(out, "contact fit", picture, overwrite=overwrite) as output:
         seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
         fit_observed(detector, seen, output, picture)
         detector.model_checksum = model_checksum(run)
         if output:
             output.draft(output.main).write_bytes(detector.to_bytes())
-            files = [output.path, output.folder / picture]
-    return Fit(detector, len(seen.gaze), int(np.sum(seen.faces(detector.settings.min_confidence))), files)
+    return Fit(
+        detector,
+        len(seen.gaze),
+        int(np.sum(seen.faces(detector.settings.min_confidence))),
+        [output.path, output.folder / picture] if output else [],
+    )
 
 
 def fit_observed(detector: EyeContactDetector, seen: Observations, output: Output | None, picture: str) -> None:

@@ -61,7 +61,7 @@ class Predictions:
         verdicts = [None if np.isnan(value) else int(value) for value in self.eye_contact]
         columns = [*(self.identity[name].tolist() for name in IDENTITY), verdicts, self.score.round(4).tolist()]
         write_csv(output.draft(name), [*IDENTITY, "eye_contact", "score"], zip(*columns, strict=True))
-        self.files.append(str(output.folder / name))
+        self.files = output.files
 
     def to_dict(self) -> dict[str, Any]:
         """The counts and the files, as `--json` prints them."""

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
+from sklearn.utils import gen_batches
 
 from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
@@ -78,11 +79,8 @@ class Attention:
     def write(self, output: Output) -> None:
         """Draft the tables and the pictures."""
         items = list(self.timelines.items())
-        write_csv(
-            output.draft(_SUMMARY),
-            [*RECORDING, *items[0][1].metrics()],
-            ([*n, *_rounded(*t.metrics().values())] for n, t in items),
-        )
+        summary = [[*name, *_rounded(*timeline.metrics().values())] for name, timeline in items]
+        write_csv(output.draft(_SUMMARY), [*RECORDING, *items[0][1].metrics()], summary)
         write_csv(
             output.draft(_GLANCES),
             [*RECORDING, "start_seconds", "end_seconds", "seconds", "shift_toward", "shift_away"],
@@ -92,13 +90,14 @@ class Attention:
                 for one in timeline.glances
             ),
         )
-        everything = {name: value for name, value in self.to_dict().items() if name != "files"}
-        write_json(output.draft(_EVERYTHING), everything)
-        pictures = _timeline_names(len(items))
-        for start, picture in zip(range(0, len(items), _TIMELINES_PER_PICTURE), pictures, strict=True):
-            page = items[start : start + _TIMELINES_PER_PICTURE]
-            plot_timelines([(_title(name), timeline) for name, timeline in page], output.draft(picture))
-        self.files += [str(output.folder / name) for name in (_SUMMARY, _GLANCES, _EVERYTHING, *pictures)]
+        write_json(
+            output.draft(_EVERYTHING), {name: value for name, value in self.to_dict().items() if name != "files"}
+        )
+        for picture, page in zip(
+            _timeline_names(len(items)), gen_batches(len(items), _TIMELINES_PER_PICTURE), strict=True
+        ):
+            plot_timelines([(_title(name), timeline) for name, timeline in items[page]], output.draft(picture))
+        self.files = output.files
 
 
 @Settings.document
@@ -148,7 +147,6 @@ def attention(
             seen = _observe_source(run, path, output, video, force=force, device=device, progress=progress)
             predictions = _predict(detector, seen, output, fit_first=not fitted)
         result = Attention.of(predictions, rule)
-        result.files += predictions.files
         if output:
             result.write(output)
     return result
@@ -185,7 +183,6 @@ def _predict(detector: EyeContactDetector, seen: Observations, output: Output | 
         fit_observed(detector, seen, output, _PLANE)
     predictions = Predictions.of(detector, seen)
     if output:
-        predictions.files += [str(output.folder / _PLANE)] if fit_first else []
         predictions.write(output, _PREDICTIONS)
     return predictions
 

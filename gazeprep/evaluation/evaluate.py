@@ -124,9 +124,7 @@ def _write(scored: list[ScoredPredictions], output: Output, name: str) -> list[s
     score, predictions, plot = (name + ending for ending in _ENDINGS)
     output.draft(score).write_text(f"{scored[0].score}\n", encoding="utf-8")
     scored[0].write_predictions(output.draft(predictions))
-    written = [score, predictions]
     if scored[0].score.scored:
         plot_errors(scored, output.draft(plot))
-        written.append(plot)
     output.publish()
-    return [str(output.folder / file) for file in written]
+    return output.files

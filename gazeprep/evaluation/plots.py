@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from gazeprep._util.arrays import Array
@@ -29,11 +30,10 @@ def covariates(scored: ScoredPredictions) -> dict[str, Array]:
 
 def binned(angle: Array, error: Array) -> tuple[Array, Array, Array]:
     """The mean of the angles (N,), and the mean and standard error of the errors (N,), in bins of equal count."""
-    known = np.flatnonzero(np.isfinite(angle + error))
-    bins = min(int(len(known) ** 0.5 / 2) + 1, _MOST_BINS)
-    groups = [group for group in np.array_split(known[np.argsort(angle[known])], bins) if len(group)]
-    rows = [(angle[g].mean(), error[g].mean(), error[g].std() / len(g) ** 0.5) for g in groups]
-    return tuple(np.reshape(rows, (-1, 3)).T)
+    known = pd.DataFrame({"angle": angle, "error": error}).dropna().sort_values("angle")
+    count = min(int(len(known) ** 0.5 / 2) + 1, _MOST_BINS)
+    bins = known.groupby(np.linspace(0, count, len(known), endpoint=False).astype(int))
+    return bins["angle"].mean().to_numpy(), bins["error"].mean().to_numpy(), bins["error"].sem(ddof=0).to_numpy()
 
 
 def plot_errors(sides: list[ScoredPredictions], path: Path) -> None:

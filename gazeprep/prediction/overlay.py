@@ -34,7 +34,6 @@ class Overlay:
     def __init__(self, output: Output | None, file: str, table: Table):
         self._output, self._file, self._table = output, file, table
         self._video: VideoWriter | None = None
-        self.files: list[str] = []
 
     def add(self, ideal: IdealFrame, faces: list[PredictedFace]) -> None:
         """Draft the next frame with its faces."""
@@ -42,7 +41,6 @@ class Overlay:
             return
         image, is_video = draw_faces(ideal, faces), self._table["media_kind"][0] == "video"
         name = self._file + (_VIDEO if is_video else _PICTURE)
-        self.files = [str(self._output.folder / name)]
         if not is_video:
             write_jpeg(self._output.draft(name), image, 92)
             return

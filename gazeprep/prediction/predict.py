@@ -116,13 +116,12 @@ def predict(
                 table = release.read(source)
                 with closing(Overlay(output if overlay else None, source.file, table)) as drawn:
                     predictor.add_file(table, release.root, drawn, bar)
-                result.files += drawn.files
         if not result.frames:
             causes = ", ".join(result.failed) or "only overlays"
             raise GazeprepError(f"{media} has no frame that can be read ({causes})")
         if output:
             write_faces(output.draft(_TABLE), result.faces)
-            result.files.append(str(output.path))
+            result.files = output.files
     return result
 
 
