@@ -1,3 +1,5 @@
+"""`python -m gazeprep`."""
+
 from gazeprep.cli import main
 
 if __name__ == "__main__":

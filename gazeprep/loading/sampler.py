@@ -38,6 +38,7 @@ class ShardSampler(Sampler[int]):
         self._shard = np.unique(shard * len(dataset.stores) + owner, return_inverse=True)[1]
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch, which decides the order."""
         self.epoch = epoch
 
     def __len__(self) -> int:

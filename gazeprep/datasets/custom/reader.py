@@ -96,6 +96,7 @@ class Custom(Release):
         return os.path.lexists(self.root / source.file)
 
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
+        """The rows of the table, or those of one unlabelled file."""
         file = os.fsdecode(unquote_to_bytes(recording))
         return os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
