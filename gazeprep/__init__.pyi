@@ -7,6 +7,7 @@ from .evaluation.evaluate import evaluate as evaluate
 from .experiments.experiment import experiment as experiment
 from .exports.export import export as export
 from .geometry import crop_rotation as crop_rotation
+from .geometry import point_of_gaze as point_of_gaze
 from .loading.dataset import GazeDataset as GazeDataset
 from .loading.sampler import ShardSampler as ShardSampler
 from .pipeline.build import build as build
@@ -18,6 +19,7 @@ from .sharing.diff import diff as diff
 from .sharing.pack import pack as pack
 from .sharing.pull import pull as pull
 from .store.card import info as info
+from .store.folds import folds as folds
 from .store.reader import Store as Store
 from .store.reader import open_store as open_store
 from .store.verify import verify as verify

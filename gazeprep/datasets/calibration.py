@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from gazeprep.geometry.camera import is_centred
 # Compared without case and underscores.
 _MATRIX_NODES = ("cameramatrix", "k")
 _LENS_NODES = ("distortioncoefficients", "distcoeffs", "d")
+_POSE_NODES = ("camrotation", "camtranslation")
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Calibration:
     K: Array  # (3, 3) the camera matrix, in pixels
     lens: Array  # (5,) k1, k2, p1, p2, k3
     size: tuple[int, int] | None = None  # the upright width and height, where the file gives them
+    extrinsics: Array | None = None  # (3, 4) [R | t] from a rig's frame to the camera's, where the file gives them
 
 
 def checked_intrinsics(path: Path, matrix: ArrayLike) -> Array:
@@ -51,7 +54,7 @@ def checked_lens(path: Path, coefficients: ArrayLike) -> Array:
 
 
 def read_opencv_calibration(path: Path) -> Calibration:
-    """Read an OpenCV FileStorage file (XML, YAML or JSON): camera matrix, distortion and optionally the size.
+    """Read an OpenCV FileStorage file (XML, YAML or JSON): camera matrix, distortion and perhaps size and pose.
 
     Raises:
         BadFile: It is missing, or holds no usable calibration.
@@ -67,6 +70,7 @@ def read_opencv_calibration(path: Path) -> Calibration:
             next((nodes[name].mat() for name in spellings if name in nodes), None)
             for spellings in (_MATRIX_NODES, _LENS_NODES)
         )
+        pose = [_matrix(nodes[name]) for name in _POSE_NODES if name in nodes]
         width, height = (nodes[name].real() if name in nodes else None for name in ("imagewidth", "imageheight"))
     except (cv2.error, SystemError) as error:  # the constructor's cv2.error arrives wrapped in a SystemError
         raise BadFile(path, "is not a readable OpenCV calibration file") from error
@@ -77,7 +81,19 @@ def read_opencv_calibration(path: Path) -> Calibration:
         if not (0 < width < 1e6 and 0 < height < 1e6):
             raise BadFile(path, "the picture size is not two positive numbers")
         size = int(width), int(height)
-    return Calibration(checked_intrinsics(path, matrix), checked_lens(path, lens), size)
+    has_pose = [part.size for part in pose] == [9, 3] and all(np.isfinite(part).all() for part in pose)
+    extrinsics = np.column_stack([pose[0].reshape(3, 3), pose[1].ravel()]) if has_pose else None
+    return Calibration(checked_intrinsics(path, matrix), checked_lens(path, lens), size, extrinsics)
+
+
+def _matrix(node: Any) -> Array:
+    """An optional node's numbers; none if it is not a sound matrix."""
+    import cv2
+
+    try:
+        return np.asarray(node.mat(), float)
+    except cv2.error:
+        return np.empty(0)
 
 
 def size_if_centred(K: Array, size: tuple[int, int]) -> tuple[int, int]:

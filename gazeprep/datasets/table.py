@@ -41,6 +41,11 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "screen_target": ((2,), float, np.nan),  # the pixel of the screen that is looked at
     "bbox": ((4,), float, np.nan),  # a given face box: x1, y1, x2, y2
     "camera_to_norm": ((3, 3), float, np.nan),  # the rotation of media that are normalized patches already
+    "clock": ((), float, np.nan),  # seconds, equal for one instant in all cameras; NaN if their frame numbers agree
+    "timestamp": ((), float, np.nan),  # seconds on the recording computer's clock, as measured
+    "screen": ((3, 3), float, np.nan),  # takes a pixel (x, y, 1) of the screen to the camera's frame
+    "extrinsics": ((3, 4), float, np.nan),  # [R | t], from a frame that the recording's cameras share to this one's
+    "pupils": ((2,), float, np.nan),  # the size of the subject's right and left pupil
 }
 EXTRA = "extra/"  # prefix of further one-dimensional columns, float or text, that are carried into the store
 

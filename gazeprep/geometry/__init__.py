@@ -29,12 +29,14 @@ from gazeprep.geometry.rotations import (
     transpose,
     unit,
 )
+from gazeprep.geometry.screen import fit_screen, point_of_gaze, screen_matrix, screen_points
 
 __all__ = [
     "angle_between",
     "crop_rotation",
     "crop_warp",
     "distort",
+    "fit_screen",
     "fold_radius_squared",
     "gaze_to_pitchyaw",
     "geodesic_distance",
@@ -51,10 +53,13 @@ __all__ = [
     "pitchyaw_to_head",
     "pitchyawroll_to_head",
     "pixel_rays",
+    "point_of_gaze",
     "project",
     "resize_warp",
     "rotate",
     "rotvec_to_matrix",
+    "screen_matrix",
+    "screen_points",
     "square_box",
     "transform_pixels",
     "transpose",

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+from PIL import Image
 
-from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import installed_manifests
@@ -17,15 +16,12 @@ from gazeprep.options import WorkerOptions
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import default_workers, local_cluster
 from gazeprep.reporting.page import render_page
-from gazeprep.reporting.pictures import spread_rows, view_picture
-from gazeprep.store.reader import Store, open_store
+from gazeprep.store.reader import open_store
 from gazeprep.synth.release import synthesize
-from gazeprep.view_table import FACE_VIEWS
 
 log = logging.getLogger(__name__)
 _PICTURE = "faces.jpg"
 _MOST_WORKERS = 4  # more would take longer to start than to work
-_PAIRS, _SIDE, _GAP, _HEADING = 3, 192, 12, 30
 
 
 @dataclass(frozen=True)
@@ -78,8 +74,8 @@ def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str |
                     output.publish(keep_earlier=True)
                 build(dataset, raw, stores[dataset], scheduler=address, progress=False)
                 output.draft(pages[dataset]).write_bytes(render_page(open_store(stores[dataset]), raw))
-        sheet = np.vstack([_strip(open_store(path)) for path in stores.values()])
-        output.draft(_PICTURE).write_bytes(cv2.imencode(".jpg", np.ascontiguousarray(sheet[..., ::-1]))[1])
+        sheet = np.vstack([open_store(path).show(count=3, size=192) for path in stores.values()])
+        Image.fromarray(sheet).save(output.draft(_PICTURE), quality=95)
         output.publish(keep_earlier=True)
     return Demo(root / _PICTURE, stores, {dataset: root / page for dataset, page in pages.items()})
 
@@ -88,16 +84,3 @@ def _require_no_real_data(output: Output, dataset: str, store: Path) -> None:
     """A release and a store may lie at the demo's names only if an earlier demo made that release."""
     if not any(name.startswith(f"raw/{dataset}/") for name in output.earlier):
         output.claim([f"raw/{dataset}", store.relative_to(output.folder).as_posix()])
-
-
-def _strip(store: Store) -> Array:
-    """Some rows side by side, each as its crop and its normalized face."""
-    pair = len(FACE_VIEWS) * _SIDE + _GAP
-    strip = np.full((_HEADING + _SIDE + _GAP, _GAP + _PAIRS * pair, 3), 255, np.uint8)
-    for place, row in enumerate(spread_rows(store, _PAIRS).tolist()):
-        for column, view in enumerate(FACE_VIEWS):
-            left = _GAP + place * pair + column * _SIDE
-            strip[_HEADING:-_GAP, left : left + _SIDE] = view_picture(store, view, row, _SIDE)
-            title = f"{store.attrs.dataset['title']}, {view}" if left == _GAP else view
-            cv2.putText(strip, title, (left, _HEADING - 8), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
-    return strip

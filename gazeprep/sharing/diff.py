@@ -14,7 +14,7 @@ from gazeprep._util.threads import in_threads
 from gazeprep.geometry import angle_between, geodesic_distance, pitchyaw_to_gaze
 from gazeprep.status import Status
 from gazeprep.store.reader import Store, open_store
-from gazeprep.store.schema import crc_name, view_of
+from gazeprep.store.schema import LATER_COLUMNS, crc_name, view_of
 
 TOLERANCE = 1e-6  # in each array's unit; above what different processors' rounding gives
 _BLOCK = 8192
@@ -33,9 +33,9 @@ _NOT_LABELS = {
 }
 _UNITS = {
     **dict.fromkeys(("gaze", "pitchyaw", "head", "rotation"), "°"),
-    **dict.fromkeys(("origin", "target", "eyes"), " mm"),
+    **dict.fromkeys(("origin", "target", "eyes", "pupils", "screen"), " mm"),
     **dict.fromkeys(("K", "bbox", "keypoints", "landmarks", "screen_target"), " px"),
-    "time": " s",
+    **dict.fromkeys(("time", "clock", "timestamp"), " s"),
 }
 
 
@@ -90,6 +90,7 @@ class Difference:
     rows_only_in: dict[str, int]  # for "a" and "b"
     keys_only_in: dict[str, list[str]]  # the first few
     arrays_only_in: dict[str, list[str]]
+    older_than: dict[str, list[str]]  # the arrays that a store's release did not yet write; no difference by itself
     statuses: dict[str, dict[str, int]]  # per array that differs: "ok -> no_face" to rows
     labels: dict[str, Labels]  # the arrays that differ
     pixels: dict[str, Pixels]
@@ -114,6 +115,8 @@ class Difference:
                 lines.append(f"{count} rows are only in {side}: {', '.join(self.keys_only_in[side])}{more}")
             if self.arrays_only_in[side]:
                 lines.append(f"arrays only in {side}: {', '.join(self.arrays_only_in[side])}")
+            if self.older_than[side]:
+                lines.append(f"not compared, since {side} is older than them: {', '.join(self.older_than[side])}")
         for name, changes in self.statuses.items():
             lines.append(f"{name}: " + ", ".join(f"{change} in {count} rows" for change, count in changes.items()))
         if self.common:
@@ -138,7 +141,8 @@ def diff(a: PathLike | Store, b: PathLike | Store) -> Difference:
     ignored = _NOT_LABELS | {crc_name(name) for store in (a, b) for name in store.recipe.images}
     shared = [name for name in a.columns if name not in ignored and b.columns.get(name) == a.columns[name]]
     images = [name for name in a.recipe.images if name in b]
-    compared = {*ignored, *shared, *images}
+    compared = {*ignored, *shared, *images, *LATER_COLUMNS}
+    later = [name for name in LATER_COLUMNS if name in a.columns or name in b.columns]
     unequal = [name for name in shared if not pair.same_chunks(name)]
     statuses = [name for name in unequal if name in ("status", *(f"{view}/status" for view in a.views))]
     alone = {"a": np.delete(np.arange(len(a)), pair.rows_a), "b": np.delete(np.arange(len(b)), pair.rows_b)}
@@ -150,6 +154,7 @@ def diff(a: PathLike | Store, b: PathLike | Store) -> Difference:
         rows_only_in={side: len(rows) for side, rows in alone.items()},
         keys_only_in={side: s.read("key", alone[side][:_EXAMPLES]).tolist() for side, s in (("a", a), ("b", b))},
         arrays_only_in={side: [name for name in own if name not in compared] for side, own in names.items()},
+        older_than={side: [name for name in later if name not in own] for side, own in names.items()},
         statuses={name: changes for name in statuses if (changes := pair.statuses(name))},
         labels={name: found for name in unequal if name not in statuses and (found := pair.labels(name))},
         pixels={name: pair.pixels(name) for name in images},
@@ -184,7 +189,7 @@ class _Pair:
             if a.dtype == object:
                 gaps[part] = a != b
             elif np.array_equal(a.view(np.uint8), b.view(np.uint8)):  # the usual case, and many times faster
-                gaps[part] = np.where(np.isnan(a.reshape(len(a), -1)[:, 0]), np.nan, 0)
+                gaps[part] = np.where(np.isnan(a.reshape(len(a), -1)).all(axis=1), np.nan, 0)
             else:
                 gaps[part] = _gaps(name, a, b)
                 known_in_one += int((np.isnan(a) != np.isnan(b)).reshape(len(a), -1).any(axis=1).sum())

@@ -5,12 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
 from gazeprep._util.arrays import Array, span_starts
+from gazeprep._util.names import Names
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import StoreError
 from gazeprep.problems import Log
@@ -18,11 +19,15 @@ from gazeprep.status import Status
 from gazeprep.store import codecs
 from gazeprep.store.attributes import parse_root
 from gazeprep.store.files import Files
-from gazeprep.store.schema import LOG_GROUP, chunk_file, crc_name, view_of
+from gazeprep.store.schema import LATER_COLUMNS, LOG_GROUP, chunk_file, crc_name, view_of
 from gazeprep.store.shards import index_bytes, parse_index
 from gazeprep.store.workspace import work_folder
 
-_SPAN_FIELDS = ("subject", "recording", "camera_id", "split")
+if TYPE_CHECKING:
+    import pandas as pd
+    from PIL.Image import Image
+
+SPAN_FIELDS = ("subject", "recording", "camera_id", "split")
 
 
 @dataclass(frozen=True)
@@ -104,7 +109,7 @@ class Store:
         return self._rows
 
     def __contains__(self, name: str) -> bool:
-        return name in self.columns or name in self._images
+        return name in self.columns or name in LATER_COLUMNS or name in self._images
 
     def __getitem__(self, name: str) -> Any:
         """A label array, read whole; or an image array, which reads what is indexed along its rows."""
@@ -112,6 +117,38 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self.path}: {self._rows} rows of {self.recipe.dataset}, views {', '.join(self.views)}>"
+
+    def _repr_html_(self) -> str:
+        from gazeprep.reporting.notebook import summary_html
+
+        return summary_html(self)
+
+    def show(self, rows: Any = None, view: Names = None, *, count: int = 12, size: int = 160) -> "Image":
+        """Draw samples with their gaze as a yellow arrow, and their head's axes in a corner.
+
+        Args:
+            rows: A row number or a key, a list of either, a slice, a mask, or part of `to_pandas()`. By default,
+                good rows from all over the store.
+            view: The view or views to draw. By default those of the face.
+            count: The most samples to draw.
+            size: The side of each patch, in pixels.
+
+        Returns:
+            A Pillow image, which a notebook displays. Elsewhere use its `save` or `show`.
+        """
+        from gazeprep.reporting.notebook import show
+
+        return show(self, rows, view, count, size)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """The labels as a table with a row for each sample, in the store's order and indexed by key.
+
+        Its columns are flat, such as `subject`, `frame`, `norm_status`, `norm_pitch` and `norm_yaw`. Angles are in
+        radians, and lengths in millimetres. docs/store.md lists them all.
+        """
+        from gazeprep.store.dataframe import to_pandas
+
+        return to_pandas(self)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -142,11 +179,11 @@ class Store:
             dtype: The type of the result, by default the stored one.
 
         Returns:
-            A new array (len(rows), ...), in the order of `rows`.
+            A new array (len(rows), ...), in the order of `rows`. NaN if the store is older than the array.
         """
-        if name not in self.columns:
+        column = self.columns.get(name) or LATER_COLUMNS.get(name)
+        if column is None:
             raise StoreError(f"{self.path} has no label array {name!r}; it has {', '.join(self.columns)}")
-        column = self.columns[name]
         if rows is None or isinstance(rows, slice):
             rows = np.arange(*(rows or slice(None)).indices(self._rows))
         rows = np.asarray(rows)
@@ -157,6 +194,8 @@ class Store:
         rows = rows.astype(np.int64, copy=False)
         if len(rows) and not 0 <= rows.min() <= rows.max() < self._rows:
             raise IndexError(f"{self.path} has rows 0 to {self._rows - 1}")
+        if name not in self.columns:
+            return np.asarray(column.blank(len(rows)), dtype)
         if (np.diff(rows) < 0).any():
             ascending, back = np.unique(rows, return_inverse=True)
             return self.read(name, ascending, dtype)[back]
@@ -177,7 +216,7 @@ class Store:
         starts: list[tuple[int, list[str]]] = []
         for index in range(self.label_chunks):
             first = index * self.label_chunk
-            columns = [self.chunk(name, index)[: self._rows - first] for name in _SPAN_FIELDS]
+            columns = [self.chunk(name, index)[: self._rows - first] for name in SPAN_FIELDS]
             for row in span_starts(*columns).tolist():
                 fields = [column[row] for column in columns]
                 if not starts or starts[-1][1] != fields:

@@ -54,6 +54,16 @@ class Column:
         return np.full((rows, *self.shape), self.fill, self.dtype)
 
 
+# The arrays that a store of an earlier release may lack. It reads them as NaN, until a build adds them.
+LATER_COLUMNS = {
+    "clock": Column(),
+    "timestamp": Column(),
+    "camera/screen": Column(shape=(3, 3)),
+    "camera/extrinsics": Column(shape=(3, 4)),
+    "camera/pupils": Column(shape=(2,)),
+}
+
+
 def view_of(array: str) -> str:
     """The view that an array belongs to: "crop" for "crop/image"."""
     return array.partition("/")[0]
@@ -98,6 +108,7 @@ def label_columns(recipe: Recipe, extra: Mapping[str, str]) -> dict[str, Column]
         **dict.fromkeys(("status", *(f"{view}/status" for view in recipe.views)), Column("uint8")),
         **dict.fromkeys(map(crc_name, recipe.images), Column("uint32")),
         **{name: Column(shape=shape) for name, shape in shapes.items()},
+        **LATER_COLUMNS,
         **{name: Column(data_type) for name, data_type in extra.items()},
     }
 

@@ -7,7 +7,10 @@ from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
 from gazeprep.geometry import gaze_to_pitchyaw, rotate, unit
 from gazeprep.view_table import get_view
 
-_CAMERA = ("K", "head", "origin", "target", "gaze", "keypoints", "eyes", "landmarks", "screen_target")
+_CAMERA = (
+    *("K", "extrinsics", "head", "origin", "target", "gaze"),
+    *("keypoints", "eyes", "landmarks", "pupils", "screen", "screen_target"),
+)
 
 
 def annotation_arrays(table: Table, dataset: str) -> dict[str, Array]:
@@ -18,14 +21,14 @@ def annotation_arrays(table: Table, dataset: str) -> dict[str, Array]:
         dataset: The name with which each key starts.
 
     Returns:
-        `key` and its fields, `split`, `time`, `camera/*` and `extra/*`, each (N, ...).
+        `key` and its fields, `split`, the times, `camera/*` and `extra/*`, each (N, ...).
     """
     keys = [
         "/".join((dataset, *map(str, fields))) for fields in zip(*(table[name] for name in KEY_FIELDS), strict=True)
     ]
     return {
         "key": np.array(keys, object),
-        **{name: table[name] for name in (*KEY_FIELDS, "split", "time")},
+        **{name: table[name] for name in (*KEY_FIELDS, "split", "time", "clock", "timestamp")},
         **{f"camera/{name}": table[name] for name in _CAMERA},
         **{name: values for name, values in table.columns.items() if name.startswith(EXTRA)},
     }

@@ -30,6 +30,7 @@ from gazeprep.geometry import (
     project,
     rotate,
     rotvec_to_matrix,
+    screen_matrix,
     transform_pixels,
     unit,
 )
@@ -87,6 +88,8 @@ class Eve(PublishedRelease):
                 account.lose_file(error, "unreadable_annotations")
                 return account.close()
             frames = np.flatnonzero(account.kept) * self._stride
+            stamps = locate(path.parent, f"{camera}.timestamps.txt")
+            time, first_stamp = _times(stamps, _FPS[camera], count, frames, account)
             table = Table.of(
                 len(frames),
                 subject=subject,
@@ -94,7 +97,10 @@ class Eve(PublishedRelease):
                 camera_id=camera,
                 frame=frames,
                 split=subject[:-2],
-                time=_times(locate(path.parent, f"{camera}.timestamps.txt"), _FPS[camera], count, frames, account),
+                time=time,
+                clock=frames / _FPS[camera],  # basler's frame 2i and each webcam's frame i are one instant
+                timestamp=first_stamp + time,
+                pupils=_pupils(file, count, frames, account),
                 media=f"{source.file[:-3]}.mp4",
                 position=frames,
                 frame_count=count,
@@ -124,19 +130,24 @@ class Eve(PublishedRelease):
         values = np.hstack([values.reshape(len(values), -1) for values in data.values()])
         account.lose(~(np.abs(values) < 1e9).all(axis=1), file.path, "non_finite", "rows marked valid are not finite")
 
+        screen_pose, mm_per_pixel = np.full((3, 4), np.nan), np.full(2, np.nan)
+        try:
+            screen_pose, mm_per_pixel = _read_screen(file)
+        except BadFile as error:
+            if labelled:  # the targets lie on the screen
+                raise
+            account.report(file.path, None, "unreadable_annotations", error.detail)
         target = np.full((len(values), 3), np.nan)
         if labelled:
-            screen_to_camera = file.read("camera_transformation", (4, 4))[:3]
-            scale = file.read("millimeters_per_pixel", (2,))
-            if not (np.isfinite(screen_to_camera).all() and np.isfinite(scale).all()):
-                raise BadFile(file.path, "the screen's pose or scale is not finite")
-            on_screen = data[_POINT_OF_GAZE][account.kept] * scale
-            target[account.kept] = on_screen @ screen_to_camera[:, :2].T + screen_to_camera[:, 3]
+            on_screen = data[_POINT_OF_GAZE][account.kept] * mm_per_pixel
+            target[account.kept] = on_screen @ screen_pose[:, :2].T + screen_pose[:, 3]
         account.lose_impossible(data["face_o"], target, file.path)
 
         kept = {name: values[account.kept] for name, values in data.items()}
         return {
             "K": K,
+            "extrinsics": screen_pose,
+            "screen": screen_matrix(screen_pose[:, :3], screen_pose[:, 3], mm_per_pixel),
             "head": rotvec_to_matrix(kept["head_rvec"]),
             "origin": kept["face_o"],
             "target": target[account.kept],
@@ -145,6 +156,27 @@ class Eve(PublishedRelease):
             "landmarks": kept["facial_landmarks"],
             "screen_target": kept.get(_POINT_OF_GAZE, np.array(np.nan)),
         }
+
+
+def _read_screen(file: Hdf5File) -> tuple[Array, Array]:
+    """The matrix (3, 4) from the screen's millimetres to the camera's, and a pixel's width and height (2,)."""
+    pose, mm_per_pixel = file.read("camera_transformation", (4, 4))[:3], file.read("millimeters_per_pixel", (2,))
+    if not (np.isfinite(pose).all() and np.isfinite(mm_per_pixel).all()):
+        raise BadFile(file.path, "the screen's pose or scale is not finite")
+    return pose, mm_per_pixel
+
+
+def _pupils(file: Hdf5File, count: int, frames: Array, account: Account) -> Array:
+    """The right and the left pupil's size (N, 2) in millimetres. An unknown one is NaN, and costs no sample."""
+    pupils = np.full((len(frames), 2), np.nan)
+    for side, name in enumerate(("right_p", "left_p")):
+        try:
+            if name in file:
+                sizes, valid = _read_group(file, name, count, (), frames)
+                pupils[:, side] = np.where(valid & (sizes > 0) & (sizes < math.inf), sizes, np.nan)
+        except BadFile as error:
+            account.report(file.path, None, "unreadable_annotations", error.detail)
+    return pupils
 
 
 def _has_gaze(file: Hdf5File, count: int) -> bool:
@@ -160,9 +192,12 @@ def _read_group(
     return data[rows], file.read(f"{name}/validity", (count,), "i1")[rows] != 0
 
 
-def _times(path: Path, fps: int, count: int, frames: Array, account: Account) -> Array:
-    """Seconds since the first frame. No label rests on the stamps, so bad ones cost no sample: their time is NaN."""
-    unknown = np.full(len(frames), np.nan)
+def _times(path: Path, fps: int, count: int, frames: Array, account: Account) -> tuple[Array, float]:
+    """The seconds (N,) since the first frame, and that frame's own stamp in seconds.
+
+    No label rests on the stamps, so bad ones cost no sample: their time is NaN.
+    """
+    unknown = np.full(len(frames), np.nan), np.nan
     try:
         stamps = read_text(path).split()
         if len(stamps) != count:
@@ -180,10 +215,12 @@ def _times(path: Path, fps: int, count: int, frames: Array, account: Account) ->
         account.report(path, None, "unreadable_time_stamps", detail)
         return unknown
     # Sources disagree on the unit, so take the power of 1000 that brings a step nearest to the frame period.
-    seconds = ticks[leading:] / 1000.0 ** round(math.log(step * fps, 1000))
+    ticks_per_second = 1000.0 ** round(math.log(step * fps, 1000))
+    seconds = ticks[leading:] / ticks_per_second
     if not (sound := (seconds >= 0) & (seconds < math.inf)).all():
         account.report(path, int(frames[~sound][0]) + 1, "unreadable_time_stamps", "lies before the first time stamp")
-    return np.where(sound, seconds, np.nan)
+    first_stamp = float(start) / ticks_per_second if count > 1 else np.nan  # a lone stamp does not show its unit
+    return np.where(sound, seconds, np.nan), first_stamp
 
 
 def _checks(file: Hdf5File, where: str, table: Table, count: int, labelled: bool) -> list[Check]:

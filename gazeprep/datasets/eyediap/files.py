@@ -27,6 +27,11 @@ class Camera:
     camera_to_world: Array  # (3, 3)
     position: Array  # (3,) in the world, metres
 
+    @property
+    def extrinsics(self) -> Array:
+        """[R | t] (3, 4) from the world to this camera's frame, in millimetres."""
+        return np.column_stack([self.camera_to_world.T, self.from_world(np.zeros(3))])
+
     def from_world(self, metres: Array) -> Array:
         """World points (..., 3) in metres to this camera's frame in millimetres."""
         return 1000 * (metres - self.position) @ self.camera_to_world

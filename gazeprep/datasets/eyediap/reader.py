@@ -31,7 +31,16 @@ from gazeprep.datasets.self_checks import angle_check, median_check
 from gazeprep.datasets.table import Check, Table
 from gazeprep.datasets.text_tables import read_table
 from gazeprep.errors import GazeprepError
-from gazeprep.geometry import angle_between, gaze_to_pitchyaw, nearest_rotation, project, rotate, transpose, unit
+from gazeprep.geometry import (
+    angle_between,
+    fit_screen,
+    gaze_to_pitchyaw,
+    nearest_rotation,
+    project,
+    rotate,
+    transpose,
+    unit,
+)
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
 
 _RECORDING = r"\d{1,2}_[ab]_(cs|ds|ft)_[sm]"
@@ -165,6 +174,9 @@ class Eyediap(PublishedRelease):
             position=frames[rows],
             size=camera.size,
             K=camera.K,
+            extrinsics=camera.extrinsics,
+            # From the dots, since the frame of the release's own screen_calibration.txt is not known.
+            screen=fit_screen(target_fields[good, :2], good_geometry["target"]) if on_screen else np.nan,
             screen_target=target_fields[rows, :2] if on_screen else np.nan,
             **{name: values[rows] for name, values in geometry.items()},
         )

@@ -3,7 +3,7 @@
     p00/p00.txt                         a line of 28 fields for each picture
     p00/day01/0005.jpg
     p00/Calibration/Camera.mat
-    p00/Calibration/monitorPose.mat     with screenSize.mat; only a self-check needs them
+    p00/Calibration/monitorPose.mat     with screenSize.mat; without them the screen is unknown
 
 A line holds the picture's path, the screen pixel (2), six keypoints (12), the head's rotation vector (3) and
 translation (3), the face centre (3), the target (3) and an eye's side. 3D values are camera-frame millimetres.
@@ -25,7 +25,7 @@ from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check, reprojection_mm
 from gazeprep.datasets.table import Table
 from gazeprep.datasets.text_tables import numbers_in, read_table
-from gazeprep.geometry import rotvec_to_matrix
+from gazeprep.geometry import rotvec_to_matrix, screen_matrix, screen_points
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, pose_points
 
 SUBJECT = r"p\d\d"
@@ -84,6 +84,12 @@ class Mpii(PublishedRelease):
             account.lose_file(error, "unreadable_calibration")
             return account.close()
 
+        screen = np.full((3, 3), np.nan)
+        try:
+            screen = _read_screen(Listing(camera_file.parent))
+        except BadFile as error:  # no gaze label depends on the screen's files
+            account.report(error.path, None, "unreadable_calibration", error.detail)
+
         rows = np.flatnonzero(account.kept)
         head = rotvec_to_matrix(rotvec[rows])
         points = pose_points(MPII_KEYPOINTS, head, translation[rows])
@@ -106,33 +112,31 @@ class Mpii(PublishedRelease):
             keypoints=keypoints,
             eyes=eye_centres(points),
             screen_target=screen_target[rows],
+            screen=screen,
         )
 
         off_centre = np.linalg.norm(points.mean(axis=1) - origin[rows], axis=1)
         misfit = reprojection_mm(points, keypoints, K, lens)  # the model is generic: 5 mm occurs on good lines
         checks = median_check("face centre against head pose", subject, off_centre, 1, "mm", True)
         checks += median_check("face model against landmarks", subject, misfit, 15, "mm", True)
-        try:
-            if (on_screen := _screen_to_camera(Listing(camera_file.parent), screen_target[rows])) is not None:
-                distance = np.linalg.norm(on_screen - target[rows], axis=1)
-                checks += median_check("screen target against 3D target", subject, distance, 10, "mm", True)
-        except BadFile as error:  # no label depends on the screen's files
-            account.report(error.path, None, "unreadable_calibration", error.detail)
+        if np.isfinite(screen).all():
+            distance = np.linalg.norm(screen_points(screen_target[rows], screen) - target[rows], axis=1)
+            checks += median_check("screen target against 3D target", subject, distance, 10, "mm", True)
         return account.close(table, checks)
 
 
-def _screen_to_camera(calibration: Listing, pixels: Array) -> Array | None:
-    """Screen pixels in the camera frame; None in a copy without the screen's two files."""
+def _read_screen(calibration: Listing) -> Array:
+    """The matrix (3, 3) from screen pixels to the camera frame; NaN in a copy without the screen's two files."""
     if not {"monitorpose.mat", "screensize.mat"} <= calibration.files.keys():
-        return None
+        return np.full((3, 3), np.nan)
     pose_file, size_file = calibration.child("monitorPose.mat"), calibration.child("screenSize.mat")
     rotvec, translation = _read_mat(pose_file, "rvects", "tvecs")
     size = np.concatenate([value.ravel() for value in _read_mat(size_file, *_SCREEN_SIZE)])
-    if rotvec.size != 3 or translation.size != 3:
+    if rotvec.size != 3 or translation.size != 3 or not np.isfinite([rotvec.ravel(), translation.ravel()]).all():
         raise BadFile(pose_file, "rvects and tvecs are not three numbers each")
-    if size.size != 4 or not (size > 0).all():
+    if size.size != 4 or not ((size > 0) & (size < np.inf)).all():
         raise BadFile(size_file, "the sizes are not four positive numbers")
-    return (pixels * size[:2] / size[2:]) @ rotvec_to_matrix(rotvec.ravel())[:, :2].T + translation.ravel()
+    return screen_matrix(rotvec_to_matrix(rotvec.ravel()), translation.ravel(), size[:2] / size[2:])
 
 
 def _read_mat(path: Path, *names: str) -> list[Array]:

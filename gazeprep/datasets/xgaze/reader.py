@@ -97,7 +97,7 @@ class XGaze(XGazeRelease):
         account.settle_repeats(frame * len(CAMERAS) + camera, text.numbers, path, text.lines)
         account.lose_impossible(origin, target, path, text.lines)
         calibration = (_UPDATED_CAMERAS, subject) if updated else ("calibration", "cam_calibration")
-        K, lens, size = _read_cameras(locate(self.root, *calibration), camera, account)
+        K, lens, size, extrinsics = _read_cameras(locate(self.root, *calibration), camera, account)
 
         rows = np.flatnonzero(account.kept)
         rows = rows[np.lexsort((frame[rows], camera[rows]))]  # in key order already, which spares the table a copy
@@ -118,6 +118,7 @@ class XGaze(XGazeRelease):
             turned=np.isin(camera, _TURNED),
             K=K[camera],
             lens=lens[camera],
+            extrinsics=extrinsics[camera],
             head=head[rows],
             origin=origin[rows],
             target=target[rows],
@@ -129,9 +130,10 @@ class XGaze(XGazeRelease):
         return account.close(table, _checks(f"{subject}/{recording}", table, points, camera))
 
 
-def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array, Array, Array]:
-    """K, lens and size by camera number. A bad file costs its own camera's rows."""
+def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array, Array, Array, Array]:
+    """K, lens, size and extrinsics by camera number. A bad file costs its own camera's rows."""
     K, lens, size = np.zeros((len(CAMERAS), 3, 3)), np.zeros((len(CAMERAS), 5)), np.zeros((len(CAMERAS), 2), int)
+    extrinsics = np.full((len(CAMERAS), 3, 4), np.nan)
     for number in np.unique(camera[account.kept]).tolist():
         try:
             calibration = read_opencv_calibration(locate(folder, f"{CAMERAS[number]}.xml"))
@@ -140,7 +142,9 @@ def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array,
             continue
         K[number], lens[number] = calibration.K, calibration.lens
         size[number] = calibration.size or ((4000, 6000) if number in _PORTRAIT else (6000, 4000))
-    return K, lens, size
+        if calibration.extrinsics is not None:
+            extrinsics[number] = calibration.extrinsics
+    return K, lens, size, extrinsics
 
 
 def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Check]:
