@@ -74,7 +74,7 @@ def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str |
                     output.publish(keep_earlier=True)
                 build(dataset, raw, stores[dataset], scheduler=address, progress=False)
                 output.draft(pages[dataset]).write_bytes(render_page(open_store(stores[dataset]), raw))
-        sheet = np.vstack([open_store(path).show(count=3, size=192) for path in stores.values()])
+        sheet = np.vstack([np.asarray(open_store(path).show(count=3, size=192)) for path in stores.values()])
         Image.fromarray(sheet).save(output.draft(_PICTURE), quality=95)
         output.publish(keep_earlier=True)
     return Demo(root / _PICTURE, stores, {dataset: root / page for dataset, page in pages.items()})

@@ -78,10 +78,11 @@ def _counts(counts: dict[str, int]) -> str:
 def _row_numbers(store: Store, rows: Any) -> Array:
     if isinstance(rows, slice):
         return np.arange(len(store))[rows]
-    is_mask = isinstance(rows, pd.Series) and rows.dtype == bool
-    if is_mask:  # perhaps over part of the store, or in another order
-        rows = rows[rows]
-    given = np.atleast_1d(rows.index if isinstance(rows, pd.DataFrame | pd.Series) else rows)
+    if isinstance(rows, pd.Series) and rows.index.name == "key":  # perhaps part of a column, or in another order
+        rows = rows.index[rows] if rows.dtype == bool else rows.index
+    elif isinstance(rows, pd.DataFrame):
+        rows = rows.get("key", rows.index)
+    given = np.atleast_1d(rows)
     if not len(given):
         return np.arange(0)
     if given.dtype.kind not in "OU":

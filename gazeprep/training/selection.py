@@ -2,10 +2,8 @@
 
 import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -14,17 +12,12 @@ from gazeprep._util.names import name_list
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.store.folds import TRAINING_SPLITS, is_held_out, protocol_folds
 from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
 from gazeprep.training.options import FoldOptions
 
 log = logging.getLogger(__name__)
 Stores = PathLike | Store | Sequence[PathLike | Store]
-_TRAINING_SPLITS = ("train", "training", "all")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # "myTest_2" has the words "my" and "Test"
-_HELD_OUT_WORD = re.compile(
-    r"(val|valid|validat(e|ion|ing)|dev|devel|development|eval|evaluat(e|ion|ing)|test[a-z]?|testing|h[eo]ldout)+"
-    r"(s|(sub)?sets?|data|splits?|folds?|subjects?)?"
-)
 
 
 def open_stores(stores: Stores) -> list[Store]:
@@ -37,18 +30,9 @@ def open_stores(stores: Stores) -> list[Store]:
     return opened
 
 
-def is_held_out(split: str) -> bool:
-    """Whether a word of a split's name means validation or testing: `my_test` and `valset`, but not `valley`."""
-    words = [word.lower() for word in _WORD.findall(split)]
-    pairs = map("".join, pairwise(words))  # such as "held-out"
-    return any(_HELD_OUT_WORD.fullmatch(word) for word in (*words, *pairs))
-
-
 def fold_subjects(store: Store, fold: int) -> set[str]:
     """The subjects that a fold of the store's protocol holds out."""
-    protocol = store.recipe.protocol
-    manifest = find_manifest(store.recipe.dataset)
-    folds = manifest.protocols[protocol].folds if manifest and protocol in manifest.protocols else ()
+    protocol, folds = store.recipe.protocol, protocol_folds(store)
     if not 0 <= fold < len(folds):
         has = f"folds 0 to {len(folds) - 1}" if folds else "no folds; choose with --subjects"
         raise UsageError(f"there is no fold {fold} of {store.path}: its protocol ({protocol or 'none'}) has {has}")
@@ -72,7 +56,7 @@ def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[R
         if barred:
             log.info("Held out of %s: %s", store.path.name, ", ".join(barred))
         kept = [
-            span for span in spans if span.subject not in barred and (splits or span.split.lower() in _TRAINING_SPLITS)
+            span for span in spans if span.subject not in barred and (splits or span.split.lower() in TRAINING_SPLITS)
         ]
         if not kept:
             present = ", ".join(sorted({span.split for span in store.spans()}))

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
+import gazeprep
 from gazeprep.datasets import hdf5
 from gazeprep.datasets.manifest import load_manifest
 from support import rawfiles
@@ -50,6 +51,10 @@ def test_real_row(shared, tmp_path):
     np.testing.assert_allclose(-found["gaze"], real["face_R_inverse_times_v_of_face_g_tobii"], atol=1e-6)
     np.testing.assert_allclose(found["target"], [-7.9300, -268.6670, 92.6297], atol=1e-3)
     assert found["keypoints"][0].tolist() == [818, 370] and found["split"] == "val"
+    gaze = -np.array(real["face_R_inverse_times_v_of_face_g_tobii"])  # from the angles, not from the screen
+    np.testing.assert_allclose(gazeprep.point_of_gaze(origin, gaze, found["screen"]), real["face_PoG_tobii"], atol=0.01)
+    rotation, translation = found["extrinsics"][:, :3], found["extrinsics"][:, 3]
+    np.testing.assert_allclose(-rotation.T @ translation, [270.736, 443.853, 0.565], atol=1e-3)  # below the screen
     read.release.slow_checks = True
     checks = read.release.read(read.release.sources()[0]).checks
     assert len(checks) == 6 and all(check.value < check.limit / 5 for check in checks)
@@ -192,3 +197,41 @@ def test_a_stale_handle_on_opening_is_raised(tmp_path, truth, monkeypatch):
     with pytest.raises(OSError) as error:
         read_all("eve", tmp_path)
     assert error.value.errno == errno.ESTALE
+
+
+def test_the_test_split_has_its_screen_and_keeps_its_rows_without_one(tmp_path):
+    truth = write_eve(tmp_path, ["train01", "test03"], ["webcam_l"])
+    rows = read_all("eve", tmp_path, stride=1).rows
+    key, labelled = f"test03/{EVE_CLIP}/webcam_l/0", truth[f"{CLIP}/webcam_l/0"]
+    np.testing.assert_allclose(rows[key]["screen"] @ [*labelled.screen_target, 1], labelled.target, atol=1e-3)
+    assert np.isnan(rows[key]["pupils"]).all() and np.isnan(rows[key]["gaze"]).all()
+    with h5py.File(tmp_path / "test03" / EVE_CLIP / "webcam_l.h5", "r+") as file:
+        del file["camera_transformation"]
+    read = read_all("eve", tmp_path, stride=1)
+    assert read.rows.keys() == rows.keys() and np.isnan(read.rows[key]["screen"]).all()
+    assert costs(read) == [("webcam_l.h5", None, "unreadable_annotations", 0)]
+
+
+def test_pupils_are_right_then_left_and_an_unknown_one_costs_no_sample(tmp_path, truth, path):
+    with h5py.File(path, "r+") as file:
+        file["left_p/validity"][1] = False
+        file["right_p/data"][2] = -1
+    pupils = [row["pupils"] for row in read_all("eve", tmp_path, stride=1).rows.values()]
+    np.testing.assert_allclose(pupils[:3], [[3.2, 3.1], [3.2, np.nan], [np.nan, 3.1]], atol=1e-6)
+    with h5py.File(path, "r+") as file:
+        del file["right_p/validity"]
+    read = read_all("eve", tmp_path, stride=1)
+    assert costs(read) == [(path.name, None, "unreadable_annotations", 0)] and read.rows.keys() == truth.keys()
+
+
+@pytest.mark.parametrize("ticks", [10**6, 10**9])
+def test_one_instant_has_one_clock_and_each_camera_its_own_stamp(tmp_path, ticks):
+    write_eve(tmp_path, ["train01"], ticks_per_second=ticks)
+    late = tmp_path / CLIP / "webcam_c.timestamps.txt"
+    write_text(late, [int(stamp) + ticks // 125 for stamp in late.read_text().split()])
+    rows = read_all("eve", tmp_path, stride=1).rows
+    for frame in range(12):
+        basler, webcam = rows[f"{CLIP}/basler/{2 * frame}"], rows[f"{CLIP}/webcam_c/{frame}"]
+        assert basler["clock"] == webcam["clock"] == frame / 30
+        assert basler["timestamp"] - 1_570_000_000 == pytest.approx(frame / 30, abs=2e-6)
+        assert webcam["timestamp"] - basler["timestamp"] == pytest.approx(0.008, abs=2e-6)

@@ -238,3 +238,21 @@ def test_a_screen_target_in_another_frame_is_noticed(tmp_path):
     assert (read.stops, read.warnings) == (set(), {"mean gaze against the face's direction"})
     edit_rows(path, lambda row: [*row[:5], 1.3])
     assert read_all("eyediap", tmp_path).stops == {"gaze against the camera's direction"}
+
+
+def test_the_screen_follows_from_the_dots_in_both_cameras(tmp_path):
+    write_eyediap(tmp_path, [CS, FT])
+    assert all(np.isnan(row["screen"]).all() for row in read_all("eyediap", tmp_path).rows.values())  # dots in a line
+
+    def as_pixels(row):
+        frame, _, _, x, y, z = row
+        return [int(frame), (0.3 - x) / 0.0004, (y + 0.4) / 0.0004, x, y, z]
+
+    edit_rows(tmp_path / "Data" / CS / "screen_coordinates.txt", as_pixels)
+    rows = read_all("eyediap", tmp_path, cameras="vga,hd").rows
+    in_vga, in_hd = rows[f"1/{CS}/vga/10"], rows[f"1/{CS}/hd/10"]
+    np.testing.assert_allclose(in_vga["screen"], [[-0.4, 0, 300], [0, 0.4, -400], [0, 0, 30]], atol=1e-5)
+    np.testing.assert_allclose(in_hd["screen"] @ [*in_hd["screen_target"], 1], in_hd["target"], atol=1e-3)
+    assert np.isnan(rows[f"1/{FT}/vga/10"]["screen"]).all()
+    in_world = [(row["target"] - row["extrinsics"][:, 3]) @ row["extrinsics"][:, :3] for row in (in_vga, in_hd)]
+    np.testing.assert_allclose(in_world, [in_vga["target"] * [1, -1, -1] + [0, 0, 1000]] * 2, atol=1e-3)

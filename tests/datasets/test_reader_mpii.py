@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat, savemat
 
+import gazeprep
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.sample_lists import read_sample_lists
 from gazeprep.errors import GazeprepError
@@ -46,6 +47,8 @@ def test_real_line(shared, tmp_path):
     np.testing.assert_allclose(gaze_angles(-R @ row["head"][:, 2]), expected["head_pitch_yaw"], atol=1e-8)
     assert row["origin"].tolist() == expected["origin"]
     assert row["keypoints"][[0, 5]].tolist() == [[510, 393], [669, 515]]
+    pixel = gazeprep.point_of_gaze(row["origin"], row["gaze"], row["screen"])
+    np.testing.assert_allclose(pixel, [1109, 514], atol=0.05)
     assert len(read.checks) == 3 and all(check.value < check.limit / 3 for check in read.checks)
 
 
@@ -174,3 +177,18 @@ def test_other_files_are_not_taken_for_sample_lists(tmp_path, table):
         read_sample_lists(table.parent)
     with pytest.raises(GazeprepError, match="holds no sample lists"):
         read_sample_lists(tmp_path)
+
+
+def test_the_screen_takes_each_pixel_to_its_target_and_is_unknown_without_its_files(tmp_path, truth, table):
+    for key, row in read_all("mpii", tmp_path).rows.items():
+        np.testing.assert_allclose(row["screen"] @ [*truth[key].screen_target, 1], truth[key].target, atol=1e-9)
+    pose = table.parent / "Calibration/monitorPose.mat"
+    savemat(pose, {"rvects": np.zeros((3, 1)), "tvecs": np.full((3, 1), np.inf)})
+    damaged = read_all("mpii", tmp_path)
+    pose.unlink()
+    for read, problems in (
+        (damaged, [(pose.name, None, "unreadable_calibration", 0)]),
+        (read_all("mpii", tmp_path), []),
+    ):
+        assert costs(read) == problems and read.rows.keys() == truth.keys()
+        assert all(np.isnan(row["screen"]).all() for row in read.rows.values())

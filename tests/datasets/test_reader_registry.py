@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from gazeprep.datasets.manifest import dataset_options, find_manifest, installed
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Selection
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.recipe import Recipe
+from gazeprep.store.reader import RowSpan, Store
 from support import rawfiles
 
 DATASETS = ("mpii", "xgaze", "eyediap", "eve")
@@ -282,3 +285,9 @@ def test_eyediap_manifest_agrees_with_the_list_of_recordings(shared):
             subject
             in load_manifest("eyediap").protocols[f"palmero-{target.lower()}"].folds[int(row["palmero_fold"]) - 1]
         )
+
+
+def test_a_plug_in_s_store_has_its_folds(plug_in):
+    spans = [RowSpan(subject, "", "", "all", row, row + 1) for row, subject in enumerate(["Ann", "Bo"])]
+    store = Mock(Store, recipe=Recipe("desk", protocol="half"), spans=lambda: spans)
+    assert [(fold.train, fold.test) for fold in gazeprep.folds(store)] == [(["Ann"], ["Bo"])]

@@ -34,6 +34,11 @@ def test_real_cameras(shared, tmp_path):
     for number, row in enumerate(rows):
         assert row["size"].tolist() == ([4000, 6000] if number in (4, 5, 8, 9) else [6000, 4000])
         assert row["K"][:2, 2].tolist() == ((row["size"] - 1) / 2).tolist() and 12700 < row["K"][0, 0] < 14300
+    for row in rows:  # all aim at the seat, a metre in front of cam00
+        x, y, z = row["extrinsics"] @ [0, 0, 1000, 1]
+        assert np.hypot(x, y) < 0.15 * z and 800 < z < 1500
+    np.testing.assert_array_equal(rows[0]["extrinsics"], np.eye(3, 4))
+    np.testing.assert_allclose(rows[1]["extrinsics"][0], [0.96984, -0.00827, -0.24360, 221.40055], atol=1e-5)
     assert len(rows) == 18 and rows[0]["lens"][4] == pytest.approx(-14.9, abs=0.05)
     assert rows[4]["lens"] == pytest.approx([0.350025, -0.107696, 0.002404, -0.000334, 5.519579], abs=1e-6)
 
@@ -44,6 +49,7 @@ def test_a_calibration_without_a_size_gets_the_release_s(shared, tmp_path):
         shutil.copyfile(shared / "samples/xgaze/demo_cam00.xml", tmp_path / CAMERAS / f"{camera}.xml")
     rows = read_all("xgaze", tmp_path, cameras="cam00,cam04").rows.values()
     assert [row["size"].tolist() for row in rows] == [[6000, 4000], [4000, 6000]]
+    assert all(np.isnan(row["extrinsics"]).all() for row in rows)
     assert read_opencv_calibration(tmp_path / CAMERAS / "cam00.xml").size is None
 
 

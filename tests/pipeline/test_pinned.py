@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -18,6 +19,12 @@ from gazeprep.recipe import Recipe
 from support.stores import arrays, assert_same_arrays, file_states, psnr
 
 ARCHIVE = Path(__file__).parents[1] / "released/1/with_raw.tar.xz"
+GAINED = {
+    "mpii": {"camera/screen"},
+    "xgaze": {"camera/extrinsics"},
+    "eyediap": {"camera/extrinsics"},  # it has too few dots to determine the screen
+    "eve": {"camera/screen", "camera/extrinsics", "camera/pupils", "clock", "timestamp"},
+}
 STORES = {
     **{name: (name, name, {"eyes": "8x6"}) for name in ("mpii", "xgaze", "eyediap", "eve")},
     "custom": ("custom", "custom/labels.csv", {"mode": "crop"}),
@@ -69,6 +76,26 @@ def test_rows_are_made_as_they_were_while_no_revision_is_raised(name, rebuild, t
             assert psnr(fresh[array], values) > 45, array
         elif values.dtype == float:
             np.testing.assert_allclose(fresh[array], values, atol=0.05 if name == "detected" else 1e-9, err_msg=array)
+
+
+@pytest.mark.parametrize("name", GAINED)
+def test_a_released_store_gains_later_arrays_without_decoding(name, rebuild, run_build, cluster, tmp_path):
+    def known(path):
+        store = gazeprep.open_store(path)
+        return {array for array in GAINED["eve"] if np.isfinite(store[array]).any()}
+
+    released = shutil.copytree(path := tmp_path / f"stores/{name}.zarr", tmp_path / "released")
+    old = gazeprep.open_store(released)
+    assert not known(released) and old.read("camera/screen", np.array([0])).shape == (1, 3, 3)
+    assert old.to_pandas().clock.isna().all()
+    converted = gazeprep.convert(released, tmp_path / "converted", scheduler=cluster)
+    assert not known(converted) and gazeprep.diff(released, converted).same
+
+    for store in (path, converted):
+        assert known(rebuild(name, store)) == GAINED[name] and run_build.decoded == 0
+    difference = gazeprep.diff(released, path)
+    assert difference.same and set(difference.older_than["a"]) == GAINED["eve"] and "a is older" in str(difference)
+    assert gazeprep.diff(path, converted).same
 
 
 def test_a_released_build_that_was_interrupted_resumes(rebuild, run_build, tmp_path):

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from PIL import Image
 from scipy.io import loadmat
 
+import gazeprep
 from gazeprep.cli import main
 from gazeprep.datasets.registry import open_release
 from gazeprep.datasets.release import Selection
@@ -19,6 +20,7 @@ from gazeprep.geometry import angle_between
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
 from gazeprep.synth import Camera, mpii
 from gazeprep.synth.release import synthesize
+from support.reading import read_all
 
 OPTIONS = {
     "mpii": {"frames": 4},
@@ -230,3 +232,26 @@ def test_the_command_prints_the_folder_and_never_overwrites(tmp_path):
     with pytest.raises(GazeprepError, match="is a file"):
         synthesize("mpii", tmp_path / "readme.txt")
     assert not (tmp_path / "p03").exists()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "options"),
+    [
+        ("mpii", {"frames": 3}),
+        ("eve", {"frames": 2, "cameras": 3}),
+        ("eyediap", {"frames": 8, "cameras": 2, "recordings": 1, "independent": True}),
+        ("xgaze", {"frames": 1, "cameras": 3}),
+    ],
+)
+def test_screens_and_extrinsics_agree_with_the_targets(tmp_path, dataset, options):
+    synthesize(dataset, tmp_path, subjects=1, scale=0.1, **options)
+    cameras = "vga,hd" if dataset == "eyediap" else None
+    in_world = {}
+    for row in read_all(dataset, tmp_path, stride=1, cameras=cameras).rows.values():
+        if dataset != "xgaze":
+            pixel = gazeprep.point_of_gaze(row["origin"], row["gaze"], row["screen"])
+            np.testing.assert_allclose(pixel, row["screen_target"], atol=0.5)
+        if dataset != "mpii":
+            instant = row["clock"] if dataset == "eve" else row["frame"]
+            target = (row["target"] - row["extrinsics"][:, 3]) @ row["extrinsics"][:, :3]
+            assert np.linalg.norm(target - in_world.setdefault(instant, target)) < 0.01

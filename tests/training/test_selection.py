@@ -1,6 +1,6 @@
 import pytest
 
-from gazeprep.training.selection import is_held_out
+from gazeprep.store.folds import is_held_out
 
 HELD_OUT = """val validation valid VAL val-1 valset ValSet test Test2 testset testing testA testb TEST_B my_test myTest
 test_person_specific dev devset dev-clean devtest eval evaluation held-out holdout"""
