@@ -1,6 +1,5 @@
 """The frames of a table's rows, read ahead of their use, and the content that each is made from."""
 
-import math
 import os
 import time
 from collections import deque
@@ -135,7 +134,7 @@ class FrameReader:
         frames = kind.frames(Wanted(self._path(rows), data, table["position"][rows], frame_count, turned))
         for row, frame in enumerate(frames, rows.start):
             if kind.digest_per_frame:
-                digest = digest_of(frame.decode(1, math.inf)[0]) if isinstance(frame, Frame) else frame.status
+                digest = digest_of(frame.decode().pixels) if isinstance(frame, Frame) else frame.status
                 self.content["media_digest"][row] = digest
             yield frame
 

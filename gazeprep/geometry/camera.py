@@ -49,7 +49,7 @@ def pixel_rays(pixels: Array, K: Array) -> Array:
 
 def distort(pixels: Array, K: Array, lens: Array) -> Array:
     """Ideal-frame pixels (..., P, 2) to pixels (..., P, 2) of the upright raw picture."""
-    return _to_pixels(*_distort_on_plane(*_to_plane(pixels, K), lens), K)
+    return _to_pixels(*distort_on_plane(*_to_plane(pixels, K), lens), K)
 
 
 def undistort(pixels: Array, K: Array, lens: Array) -> Array:
@@ -70,7 +70,7 @@ def undistort(pixels: Array, K: Array, lens: Array) -> Array:
     x, y = goal_x, goal_y
     with np.errstate(all="ignore"):
         for _ in range(_NEWTON_STEPS):
-            distorted_x, distorted_y = _distort_on_plane(x, y, lens)
+            distorted_x, distorted_y = distort_on_plane(x, y, lens)
             dx, dy = distorted_x - goal_x, distorted_y - goal_y
             unsettled = np.abs(dx) + np.abs(dy) > 1e-12
             if not unsettled.any():
@@ -114,7 +114,8 @@ def _to_pixels(x: Array, y: Array, K: Array) -> Array:
     return np.stack([u, K[..., 1, 1, None] * y + K[..., 1, 2, None]], axis=-1)
 
 
-def _distort_on_plane(x: Array, y: Array, lens: Array) -> tuple[Array, Array]:
+def distort_on_plane(x: Array, y: Array, lens: Array) -> tuple[Array, Array]:
+    """`distort` for coordinates (..., P) on the plane z = 1."""
     k1, k2, p1, p2, k3 = (lens[..., index, None] for index in range(5))
     r2 = x * x + y * y
     gain = 1 + r2 * (k1 + r2 * (k2 + r2 * k3)) + 2 * (p1 * y + p2 * x)

@@ -1,6 +1,8 @@
 """One frame, in whatever way it is stored."""
 
+import math
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,23 @@ _ORIENTATIONS = {
     7: [[0, -1], [-1, 0]],
     8: [[0, -1], [1, 0]],
 }
+
+Bounds = tuple[float, float, float, float]  # left, top, right and bottom, in stored pixels at full size
+WHOLE: Bounds = (0, 0, math.inf, math.inf)
+
+
+class Decoded(NamedTuple):
+    """A rectangle of a stored picture.
+
+    Attributes:
+        pixels: RGB uint8 (height, width, 3), as stored.
+        factor: By how much they are reduced; 1 or more.
+        corner: The column and the row, at full size, at which they start.
+    """
+
+    pixels: Array
+    factor: int = 1
+    corner: tuple[int, int] = (0, 0)
 
 
 class Frame(ABC):
@@ -42,15 +61,15 @@ class Frame(ABC):
         self.upright_to_stored = np.array([*rows, (0, 0, 1)], float)
 
     @abstractmethod
-    def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+    def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """Decode as much as a patch needs.
 
         Args:
             shrink: The largest factor by which the picture may be reduced.
-            bottom: The last stored row that is needed, counted at full size.
+            bounds: The region that is needed. It may reach beyond the picture.
 
         Returns:
-            RGB uint8 pixels (height, width, 3) as stored, and the factor, 1 or more, by which they are reduced.
+            That region as far as it lies in the picture, or more. Whatever is not returned is rendered black.
 
         Raises:
             MediaError: The picture is damaged.
@@ -70,6 +89,6 @@ class ArrayFrame(Frame):
         super().__init__(Header((pixels.shape[1], pixels.shape[0]), orientation), turned)
         self._pixels = pixels
 
-    def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+    def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """All the pixels, at full size."""
-        return self._pixels, 1
+        return Decoded(self._pixels)

@@ -9,7 +9,7 @@ import numpy as np
 import simplejpeg
 
 from gazeprep._util.arrays import Array
-from gazeprep.media.frame import ArrayFrame, Frame
+from gazeprep.media.frame import WHOLE, ArrayFrame, Bounds, Decoded, Frame
 from gazeprep.media.headers import Header, MediaError, picture_header
 from gazeprep.status import Status
 
@@ -51,18 +51,19 @@ class JpegFrame(Frame):
             header = Header(struct.unpack_from(">HH", data, self._height_at)[::-1])
         super().__init__(header, turned)
         self._data = data
-        self._decoded: tuple[Array, int] | None = None
+        self._decoded: Decoded | None = None
 
-    def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
+    def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """See `Frame.decode`. The last result is reused if it is fine enough and reaches far enough down."""
         width, height = self.header.stored_size
         usable = [factor for factor in (2, 4, 8) if factor * _HEADROOM <= shrink and width >= 8 * factor]
         factor = max(usable, default=1)
-        rows = min(height, 16 * max(math.ceil(bottom / 16), 1))
-        if self._decoded is None or self._decoded[1] > factor or len(self._decoded[0]) * self._decoded[1] < rows:
+        rows = min(height, 16 * max(math.ceil(min(bounds[3], height) / 16), 1))
+        last = self._decoded
+        if last is None or last.factor > factor or len(last.pixels) * last.factor < rows:
             top = self._decode_top(factor, rows) if rows < height else None
-            self._decoded = (self._decode(factor, height) if top is None else top), factor
-        return self._decoded
+            last = self._decoded = Decoded(self._decode(factor, height) if top is None else top, factor)
+        return last
 
     def _decode_top(self, factor: int, rows: int) -> Array | None:
         """Entropy decoding is most of the cost and cannot skip ahead, but a header that claims fewer rows ends it."""

@@ -8,38 +8,17 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from gazeprep._util.arrays import Array
 from gazeprep.media.frame import Frame
-from gazeprep.media.headers import MediaError, frame_header, open_video
+from gazeprep.media.headers import MediaError, open_video
+from gazeprep.media.video_frame import Converter, VideoFrame
 from gazeprep.media.video_index import VideoIndex, video_index
 from gazeprep.status import Status
 
 # In these, nothing refers to a frame marked as no reference. HEVC's sub-layers may.
 _SKIPPING_CODECS = ("h264", "mpeg4", "mpeg2video")
 _LONGEST_WAIT = 8  # frames; encoders put at most about this many between two references
-
-
-class VideoFrame(Frame):
-    """A decoded frame of a video, which is converted to RGB on first use.
-
-    Args:
-        frame: As the decoder gave it.
-        reformatter: The converter, which the frames of one video share.
-        turned: Whether it is upside down even after the video's own rotation is applied.
-    """
-
-    def __init__(self, frame: av.VideoFrame, reformatter: VideoReformatter, turned: bool):
-        super().__init__(frame_header(frame), turned)
-        self._frame, self._reformatter = frame, reformatter
-        self._pixels: Array | None = None
-
-    def decode(self, shrink: float, bottom: float) -> tuple[Array, int]:
-        """All the pixels, at full size."""
-        if self._pixels is None:
-            self._pixels = self._reformatter.reformat(self._frame, format="rgb24", threads=1).to_ndarray()
-        return self._pixels, 1
 
 
 def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -> Iterator[Frame | MediaError]:
@@ -69,12 +48,12 @@ def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -
             # Entering an open group of pictures makes the decoder miss references, which is no damage.
             if not (index.addressable and _has_open_groups(index)):
                 stream.codec_context.options = {"err_detect": "explode"}
-            reformatter = VideoReformatter()
+            converter = Converter()
             decode = _decode_addressed if index.addressable else _decode_counted
             if len(wanted):
                 for position, frame in decode(stream, index, wanted):
                     while done < len(wanted) and wanted[done] <= position:
-                        yield VideoFrame(frame, reformatter, turned) if wanted[done] == position else damaged
+                        yield VideoFrame(frame, converter, turned) if wanted[done] == position else damaged
                         done += 1
             yield from [damaged] * (len(wanted) - done)
             done = len(wanted)

@@ -151,7 +151,7 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
 
     for row, frame in enumerate(FrameReader(rows, release.root)):
         # Decoded beforehand, and only as finely as a build would: the paper leaves decoding out.
-        pixels, factor = frame.decode(4 * scale, frame.header.stored_size[1])
+        pixels, factor, _ = frame.decode(4 * scale)
         K = np.diag([1 / factor, 1 / factor, 1]) @ rows["K"][row]
         decoded = ArrayFrame(pixels, frame.header.orientation, bool(rows["turned"][row]))
         ideal = IdealFrame(decoded, K, rows["lens"][row])

@@ -86,8 +86,8 @@ def test_past_the_fold_is_black_not_a_mirror_image():
 )
 def test_jpeg_is_decoded_reduced_and_only_down_to_the_face(options):
     data = encoded(smooth(800, 1200), **options)
-    whole, _ = picture_frame(data, False).decode(5, 800)
-    top, factor = picture_frame(data, False).decode(5, 300)
+    whole = picture_frame(data, False).decode(5).pixels
+    top, factor, _ = picture_frame(data, False).decode(5, (0, 0, 1200, 300))
     assert factor == 4 and top.shape[1] == 300
     assert len(top) == (200 if "progressive" in options else 76)
     np.testing.assert_array_equal(top[:75], whole[:75])
@@ -95,9 +95,9 @@ def test_jpeg_is_decoded_reduced_and_only_down_to_the_face(options):
 
 def test_jpeg_is_decoded_again_only_for_more_detail():
     frame = picture_frame(encoded(smooth(800, 1200)), False)
-    first = frame.decode(5, 800)[0]
-    assert frame.decode(9, 500)[0] is first
-    assert frame.decode(3.9, 800)[0].shape == (400, 600, 3)
+    first = frame.decode(5, (0, 0, 1200, 800))[0]
+    assert frame.decode(9, (0, 0, 1200, 500))[0] is first
+    assert frame.decode(3.9, (0, 0, 1200, 800))[0].shape == (400, 600, 3)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG"])
@@ -105,14 +105,14 @@ def test_a_picture_cut_anywhere_is_refused(format):
     data = encoded(smooth(400, 600), 1, format)
     for length in [0, 1, 5, 30, 300, *np.random.default_rng(0).integers(300, len(data) - 20, 20)]:
         with pytest.raises(MediaError) as caught:
-            picture_frame(data[:length], False).decode(1, 16)
+            picture_frame(data[:length], False).decode(1, (0, 0, 1200, 16))
         assert caught.value.status == Status.UNREADABLE
 
 
 def test_a_cut_jpeg_with_an_end_marker_is_not_filled_with_grey():
     data = encoded(smooth(400, 600))
     with pytest.raises(MediaError, match="damaged"):
-        picture_frame(data[: len(data) // 2] + b"\xff\xd9", False).decode(1, 380)
+        picture_frame(data[: len(data) // 2] + b"\xff\xd9", False).decode(1, (0, 0, 1200, 380))
 
 
 def test_oversized_pictures_are_refused_from_their_header():
@@ -131,4 +131,4 @@ def test_grey_pictures_become_rgb():
 @pytest.mark.parametrize("block", [b"II*\0", bytes(40)])
 def test_a_broken_exif_block_does_not_cost_the_picture(block):
     data = encoded(smooth(80, 120), exif=b"Exif\0\0" + block, dpi=(72, 72))
-    assert picture_frame(data, False).decode(1, 80)[0].shape == (80, 120, 3)
+    assert picture_frame(data, False).decode(1, (0, 0, 1200, 80))[0].shape == (80, 120, 3)

@@ -38,7 +38,7 @@ def write(path, codec, options, **container_options):
 
 def read(path, positions, frame_count=-1):
     frames = video_frames(path, np.array(positions), frame_count, False)
-    return [frame.status if isinstance(frame, MediaError) else frame.decode(1, 64)[0] for frame in frames]
+    return [frame.status if isinstance(frame, MediaError) else frame.decode().pixels for frame in frames]
 
 
 def number_in(pixels):

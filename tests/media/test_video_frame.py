@@ -1,0 +1,45 @@
+import av
+import numpy as np
+import pytest
+
+from gazeprep.geometry import crop_warp
+from gazeprep.media.frame import ArrayFrame
+from gazeprep.media.ideal import IdealFrame
+from gazeprep.media.video_frame import Converter, VideoFrame
+
+
+def noise(width, height, pixel_format="yuv420p"):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    return av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(format=pixel_format)
+
+
+@pytest.mark.parametrize("size", [(640, 480), (854, 482), (642, 362), (641, 361)])
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuvj420p", "yuv422p", "yuv420p10le"])
+def test_a_region_has_the_pixels_of_the_whole_frame(size, pixel_format):
+    frame, converter, rng = noise(*size, pixel_format), Converter(), np.random.default_rng(1)
+    for colorspace in (1, 5):  # BT.709 and BT.601
+        frame.colorspace = colorspace
+        whole = frame.to_ndarray(format="rgb24")
+        for _ in range(30):
+            left, top = rng.integers(-50, size)
+            right, bottom = rng.integers(60, 250, 2) + np.array([left, top])
+            pixels, _, (x, y) = VideoFrame(frame, converter, False).decode(1, (left, top, right, bottom))
+            height, width = pixels.shape[:2]
+            assert x <= max(left, 0) and x + width >= min(right + 1, size[0])
+            assert y <= max(top, 0) and y + height >= min(bottom + 1, size[1])
+            np.testing.assert_array_equal(pixels, whole[y : y + height, x : x + width])
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_patches_from_a_region_equal_those_from_the_whole_frame(turned):
+    frame, converter, rng = noise(1280, 720), Converter(), np.random.default_rng(2)
+    whole = ArrayFrame(frame.to_ndarray(format="rgb24"), turned=turned)
+    assert VideoFrame(frame, converter, turned).decode(1, (500, 300, 600, 400)).pixels.shape == (128, 128, 3)
+    for number in range(40):
+        corner, side = rng.uniform(-60, [1280, 720]), rng.uniform(20, 400)
+        box, patches = np.array([*corner, *corner + side]), []
+        for source in (VideoFrame(frame, converter, turned), whole):
+            ideal = IdealFrame(source, np.eye(3), np.zeros(5))
+            ideal.occluded = np.array([*corner, *corner + side / 2]) if number % 2 else None
+            patches += ideal.render([ideal.window(crop_warp(box, 32), (32, 32))])
+        np.testing.assert_array_equal(*patches)
