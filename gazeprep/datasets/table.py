@@ -1,13 +1,16 @@
 """What a reader makes of a release: one table of annotations in the common conventions."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array
-from gazeprep.geometry import unit
+from gazeprep.geometry import fisheye_lens, unit
+from gazeprep.geometry.lens import full_lens, is_fisheye
 from gazeprep.problems import Problem
 
 KEY_FIELDS = ("subject", "recording", "camera_id", "frame")
@@ -30,7 +33,9 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "centred": ((), bool, False),  # with an unknown size: the principal point must lie near the picture's centre
     "turned": ((), bool, False),  # upside down even after its EXIF orientation is applied
     "K": ((3, 3), float, np.nan),  # the camera matrix: [fx s cx; 0 fy cy; 0 0 1]
-    "lens": ((5,), float, 0.0),  # the distortion: k1, k2, p1, p2, k3
+    "lens": ((5,), float, 0.0),  # the distortion: k1, k2, p1, p2, k3. `lens_of` joins it with the next two.
+    "lens_rest": ((9,), float, 0.0),  # OpenCV's further coefficients: k4, k5, k6, s1, s2, s3, s4, tau_x, tau_y
+    "fisheye": ((4,), float, np.nan),  # k1, k2, k3, k4 of OpenCV's fisheye model, in place of both
     "head": ((3, 3), float, np.nan),  # the rotation from the head's frame to the camera's
     "origin": ((3,), float, np.nan),  # the point in the face where the gaze starts
     "target": ((3,), float, np.nan),  # the point that is looked at
@@ -48,6 +53,20 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "pupils": ((2,), float, np.nan),  # the size of the subject's right and left pupil
 }
 EXTRA = "extra/"  # prefix of further one-dimensional columns, float or text, that are carried into the store
+
+
+def lens_columns(lens: ArrayLike) -> dict[str, Array]:
+    """The columns `lens`, `lens_rest` and `fisheye` for one lens (L,) or one for each row (rows, L), of any model."""
+    full = full_lens(lens)
+    fisheye = is_fisheye(full)[..., None]
+    usual = np.where(fisheye, 0.0, full)
+    return {"lens": usual[..., :5], "lens_rest": usual[..., 5:14], "fisheye": np.where(fisheye, full[..., :4], np.nan)}
+
+
+def lens_of(columns: Mapping[str, Array]) -> Array:
+    """Each row's whole lens (rows, 15), as `geometry.distort` takes it, from the columns of `lens_columns`."""
+    usual = full_lens(np.concatenate([columns["lens"], columns["lens_rest"]], axis=-1))
+    return np.where(np.isnan(columns["fisheye"][..., :1]), usual, fisheye_lens(columns["fisheye"]))
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from gazeprep.geometry.camera import (
     distort,
-    fold_radius_squared,
     intrinsics_from_fov,
     pixel_rays,
     project,
@@ -11,6 +10,7 @@ from gazeprep.geometry.camera import (
     undistort,
 )
 from gazeprep.geometry.crop import crop_rotation, crop_warp, keypoint_box, square_box
+from gazeprep.geometry.lens import fisheye_lens, fold_radius_squared
 from gazeprep.geometry.normalization import norm_rotation, norm_warp
 from gazeprep.geometry.rotations import (
     angle_between,
@@ -36,6 +36,7 @@ __all__ = [
     "crop_rotation",
     "crop_warp",
     "distort",
+    "fisheye_lens",
     "fit_screen",
     "fold_radius_squared",
     "gaze_to_pitchyaw",

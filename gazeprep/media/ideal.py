@@ -10,7 +10,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import distort, fold_radius_squared, resize_warp, transform_pixels
-from gazeprep.geometry.camera import distort_on_plane
+from gazeprep.geometry.lens import distort_on_plane
 from gazeprep.media.frame import Bounds, Decoded, Frame
 
 # Where a patch looks is computed every so many pixels and interpolated between: under 0.05 px off for real lenses.
@@ -52,7 +52,7 @@ class IdealFrame:
     Args:
         frame: The raw picture.
         K: The intrinsics (3, 3) of the upright picture, which the ideal frame shares.
-        lens: k1, k2, p1, p2, k3 (5,).
+        lens: The distortion (L,), in any model of `geometry.lens`.
         black_outside: Whether all is black outside the picture. If not, its edge is repeated.
 
     Attributes:

@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets.table import EXTRA, Table
+from gazeprep.datasets.table import COLUMNS, EXTRA, Table
 
 # Released stores hold digests of exactly these columns, in this order. Never change the two lists.
 _TEXTS = ("subject", "recording", "camera_id", "split")
@@ -15,13 +15,15 @@ _NUMBERS = (
     *("frame", "time", "position", "frame_count", "size", "centred", "turned", "K", "lens", "head", "origin"),
     *("target", "gaze", "keypoints", "eyes", "landmarks", "screen_target", "bbox", "camera_to_norm"),
 )
+# Further numbers that decide a row's pixels. Each enters the digest of only those rows that do not have its default.
+_IF_GIVEN = ("lens_rest", "fisheye")
 
 
 def row_digests(table: Table) -> tuple[Array, Array]:
     """The `digest` and the `label_digest` of each row.
 
     Returns:
-        digest: Of the key and a fixed set of annotations. A row is decoded again if it changes.
+        digest: Of the key and the annotations that the pixels depend on. A row is decoded again if it changes.
         label_digest: Of all annotations, and not of the row's names. It shows which rows only need their labels
             written again, and which were only renamed.
     """
@@ -35,7 +37,8 @@ def row_digests(table: Table) -> tuple[Array, Array]:
     numbers = _single_precision(table, [*_NUMBERS, *extra_numbers])
     texts = _as_text(table, [*_TEXTS, *extra_texts, "frame", *extra])
     digests = b"".join(
-        hashlib.sha256(text + row.tobytes()).digest()[:8] for text, row in zip(texts, numbers, strict=True)
+        hashlib.sha256(text + row.tobytes() + more).digest()[:8]
+        for text, row, more in zip(texts, numbers, _given_numbers(table), strict=True)
     )
 
     later_texts = [name for name in later if table[name].dtype.kind in "OU"]
@@ -47,6 +50,17 @@ def row_digests(table: Table) -> tuple[Array, Array]:
         xxhash.xxh3_64_intdigest(names + text + row.tobytes()) for text, row in zip(texts, numbers, strict=True)
     ]
     return np.frombuffer(digests, "<u8"), np.array(label_digests, np.uint64)
+
+
+def _given_numbers(table: Table) -> list[bytes]:
+    """For each row, the names and values of those of `_IF_GIVEN` that differ from their default."""
+    given = [b""] * len(table)
+    for name in _IF_GIVEN:
+        values = _single_precision(table, [name])
+        is_default = np.isclose(values, COLUMNS[name][2], rtol=0, atol=0, equal_nan=True).all(axis=1)
+        for row in np.flatnonzero(~is_default).tolist():
+            given[row] += name.encode() + values[row].tobytes()
+    return given
 
 
 def _single_precision(table: Table, names: Sequence[str]) -> Array:

@@ -8,6 +8,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import make_selection, open_release
+from gazeprep.datasets.table import lens_of
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
 from gazeprep.media.ideal import IdealFrame
@@ -50,7 +51,7 @@ def raw_pictures(
             stored = {name: store.read(f"camera/{name}", np.array([row])) for name in ("K", "gaze")}
             if not all(np.allclose(found[name], value, equal_nan=True) for name, value in stored.items()):
                 continue
-            lens = found["lens"][0] if recipe.undistort else np.zeros(5)
+            lens = lens_of(found.columns)[0] if recipe.undistort else np.zeros(5)
             [frame] = FrameReader(found, release.root)
             if isinstance(frame, Frame):
                 with suppress(MediaError):

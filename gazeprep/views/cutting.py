@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
+from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table, lens_of
 from gazeprep.detect.detector import Detection, Detector
 from gazeprep.detect.search import find_others, find_subject
 from gazeprep.media.frame import Frame
@@ -55,6 +55,7 @@ class Cutter:
     def __init__(self, table: Table, recipe: Recipe, detector: Detector | None):
         self.table = table = ideal_table(table, recipe.undistort)
         self._recipe, self._detector = recipe, detector
+        self._lenses = lens_of(table.columns)
         self._labelled = finite_rows(table["gaze"]) | finite_rows(table["target"]) | finite_rows(table["head"])
         self._labelled |= any(name.startswith(EXTRA) for name in table.columns)
         # Annotated faces are framed all at once, which costs next to nothing per row.
@@ -101,7 +102,7 @@ class Cutter:
     def ideal(self, row: int, frame: Frame) -> IdealFrame:
         """The frame as the pinhole camera of this row would see it."""
         # A ready-made patch is resized edge to edge, and its edge is not the picture's.
-        return IdealFrame(frame, self.table["K"][row], self.table["lens"][row], not self._recipe.prenormalized)
+        return IdealFrame(frame, self.table["K"][row], self._lenses[row], not self._recipe.prenormalized)
 
     def _failure(self, status: Status, fault: str | None = None) -> Cut:
         return Cut(status, {f"{view}/status": status for view in self._recipe.views}, fault=fault)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep.datasets.table import Table
+from gazeprep.datasets.table import Table, lens_columns, lens_of
 from gazeprep.detect.search import ExpectedFace
 from gazeprep.geometry import keypoint_box, project, undistort
 from gazeprep.geometry.face_models import (
@@ -54,7 +54,9 @@ def ideal_table(table: Table, use_lens: bool) -> Table:
     """
     columns = dict(table.columns)
     K = table["K"]
-    lens = columns["lens"] = table["lens"] if use_lens else np.zeros_like(table["lens"])
+    if not use_lens:
+        columns |= lens_columns(np.zeros_like(table["lens"]))
+    lens = lens_of(columns)
     keypoints = columns["keypoints"] = undistort(table["keypoints"], K, lens)
     columns["landmarks"] = undistort(table["landmarks"], K, lens)
     # A lens bends a given box, so each edge goes where its midpoint goes.

@@ -12,7 +12,7 @@ from gazeprep.datasets.account import Account
 from gazeprep.datasets.custom.columns import GROUPS, extras_of, groups_of
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.self_checks import median_check
-from gazeprep.datasets.table import Check, Table
+from gazeprep.datasets.table import Check, Table, lens_of
 from gazeprep.geometry import (
     angle_between,
     distort,
@@ -106,7 +106,7 @@ def fitted_columns(columns: dict[str, Array]) -> dict[str, Array]:
     rows = np.flatnonzero(
         finite_rows(columns["keypoints"]) & finite_rows(K) & ~(finite_rows(head) & finite_rows(origin))
     )
-    for row, pixels in zip(rows, undistort(columns["keypoints"][rows], K[rows], columns["lens"][rows]), strict=True):
+    for row, pixels in zip(rows, undistort(columns["keypoints"][rows], K[rows], lens_of(columns)[rows]), strict=True):
         rotation, translation = fit_pose(MPII_KEYPOINTS, pixels, K[row])
         if np.isnan(head[row, 0, 0]):
             head[row] = rotation
@@ -122,7 +122,7 @@ def self_checks(table: Table, where: str) -> list[Check]:
     origin, gaze, keypoints, bbox, K = (table[name] for name in ("origin", "gaze", "keypoints", "bbox", "K"))
     corners = _first_given(bbox, np.concatenate([keypoints.min(axis=1), keypoints.max(axis=1)], axis=1))
     with np.errstate(all="ignore"):
-        seen = distort(project(origin[:, None], K), K, table["lens"])[:, 0]
+        seen = distort(project(origin[:, None], K), K, lens_of(table.columns))[:, 0]
         offset = np.linalg.norm(seen - (corners[:, :2] + corners[:, 2:]) / 2, axis=1)
         offset /= (corners[:, 2:] - corners[:, :2]).max(axis=1)
     to_camera = _first_given(-unit(origin), np.array([0.0, 0.0, -1.0]))

@@ -30,9 +30,10 @@ from gazeprep.datasets.custom.labels import extra_columns, fitted_columns, label
 from gazeprep.datasets.custom.media import is_media, is_video, key_field, media_below, picture_size, relative_path
 from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.table import KEY_FIELDS, Table
+from gazeprep.datasets.table import KEY_FIELDS, Table, lens_columns
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.geometry import intrinsics_from_fov
+from gazeprep.geometry.lens import full_lens
 from gazeprep.media.content import stamp_of
 from gazeprep.media.headers import MediaError
 from gazeprep.media.video_index import probe_video
@@ -157,7 +158,7 @@ class Custom(Release):
         """Each row's K, lens and size; or its `fov`, which becomes a K once the picture's size is known."""
         K = np.tile(np.eye(3), (len(sheet), 1, 1))
         K[:, [0, 1, 0, 1], [0, 1, 2, 2]] = numbers["pinhole"]
-        lens = np.nan_to_num(np.concatenate([numbers["lens"], numbers["k3"]], axis=1))
+        lens = full_lens(np.nan_to_num(np.concatenate([numbers["lens"], numbers["k3"]], axis=1)))
         size, fov = np.nan_to_num(numbers["size"]).astype(np.int64), numbers["fov"][:, 0].copy()
         files, from_file = sheet.columns.get("calibration", [""] * len(sheet)), np.zeros(len(sheet), bool)
 
@@ -172,14 +173,15 @@ class Custom(Release):
                 account.lose_file(error, "unreadable_calibration", np.isin(np.arange(len(sheet)), rows))
                 continue
             if calibration:
-                K[rows], lens[rows], size[rows] = calibration.K, calibration.lens, calibration.size or size[rows]
+                K[rows], size[rows] = calibration.K, calibration.size or size[rows]
+                lens[rows] = full_lens(calibration.lens)
                 from_file[rows] = True
         calibrated = finite_rows(K)
         detail = "no intrinsics in this row, and no --fov or --calibration to stand in"
         account.lose(~calibrated & np.isnan(fov), sheet.path, "no_intrinsics", detail, sheet.lines)
         K[~calibrated], fov[calibrated] = np.nan, np.nan
         # Where a file states no size, its principal point still reveals a turned or resized picture.
-        return {"K": K, "lens": lens, "size": size, "centred": from_file & (size[:, 0] == 0), "fov": fov}
+        return {"K": K, "size": size, "centred": from_file & (size[:, 0] == 0), "fov": fov} | lens_columns(lens)
 
     def _named_calibration(self, cell: str) -> Calibration | None:
         """The calibration that a table's cell names; None if it names no file on this machine."""
