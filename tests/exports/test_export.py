@@ -13,6 +13,7 @@ import zarr
 
 import gazeprep
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.exports.formats import FORMATS, Format
 from support.sharing_tools import contents, flip_byte, run
 from support.sharing_tools import stock as stock
 
@@ -313,3 +314,23 @@ def test_refusals(stock, tmp_path):
         with pytest.raises(UsageError):
             gazeprep.export(stock.store("eve"), tmp_path / "out", **{"format": "xgaze-h5"} | options)
     assert contents(tmp_path) == {"Label": b"mine"}
+
+
+LIST_FORMAT = """
+def leave_out(samples, options):
+    samples.drop_unlabelled()
+
+def write(faces, parts, output, options):
+    output.draft("subjects.txt").write_text(" ".join(part.subject for part in parts))
+    yield sum(map(len, parts))
+"""
+
+
+def test_a_new_format_is_a_module_and_a_line(stock, tmp_path, monkeypatch):
+    (tmp_path / "list_format.py").write_text(LIST_FORMAT)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(FORMATS, "list", Format("list_format"))
+    result = gazeprep.export(stock.store("eve"), tmp_path / "out", "list")
+    assert (tmp_path / "out/subjects.txt").read_text() == "train01 val01" and set(result.left_out) == {"unlabelled"}
+    with pytest.raises(UsageError, match="layout does not apply to format list"):
+        gazeprep.export(stock.store("eve"), tmp_path / "other", "list", layout="mpii")
