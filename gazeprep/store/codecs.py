@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import simplejpeg
+from crc32c import crc32c
 from numcodecs import VLenUTF8, blosc
 
 from gazeprep._util.arrays import Array
@@ -13,6 +13,10 @@ from gazeprep.store.schema import Column
 JPEG_CODEC = "imagecodecs_jpeg"
 JPEG_QUALITY, JPEG_SUBSAMPLING = 94, "420"
 _BLOSC_LEVEL = 1
+# Blosc's header has 16 bytes. One of its flags says that the data follow as they are.
+PLAIN_HEADER, SEAL, _PLAIN_FLAG = 16, 4, 0x02
+# `lz4` is chosen for speed, and decompressing costs several times what reading in place does.
+_LEAST_LZ4_SAVING = 0.25
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}
 
@@ -21,7 +25,7 @@ blosc.use_threads = False  # chunks are small, and a pool does not survive a for
 
 def checksum(data: bytes) -> int:
     """The CRC-32C of `data`."""
-    return int(google_crc32c.value(data))
+    return crc32c(data)
 
 
 def seal(payload: bytes) -> bytes:
@@ -56,7 +60,17 @@ def encode_image(image: Array, codec: str) -> bytes:
     """An (H, W, 3) uint8 RGB image as a chunk, with its checksum."""
     if codec == "jpeg":
         return seal(encode_jpeg(image))
-    return seal(blosc.compress(np.ascontiguousarray(image), codec.encode(), _BLOSC_LEVEL, blosc.NOSHUFFLE))
+    image = np.ascontiguousarray(image)
+    payload = blosc.compress(image, codec.encode(), _BLOSC_LEVEL, blosc.NOSHUFFLE)
+    if codec == "lz4" and len(payload) > (1 - _LEAST_LZ4_SAVING) * image.nbytes:
+        payload = blosc.compress(image, b"lz4", 0, blosc.NOSHUFFLE)  # level 0: Blosc's header, then the pixels
+    return seal(payload)
+
+
+def is_plain_image(header: bytearray, pixels: Array, sealed: bytearray, crc: int) -> bool:
+    """Whether the three parts of a chunk are intact, have the checksum `crc`, and hold the pixels uncompressed."""
+    is_plain = header[2] & _PLAIN_FLAG != 0
+    return is_plain and crc32c(pixels, crc32c(header)) == crc == int.from_bytes(sealed, "little")  # type: ignore[arg-type]
 
 
 def decode_image(chunk: bytes, codec: str, out: Array) -> Array:

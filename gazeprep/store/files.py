@@ -5,9 +5,9 @@ import struct
 import weakref
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from gazeprep.errors import StoreError
 
@@ -34,6 +34,7 @@ class Files:
         self._path = str(path)
         self._owner = os.urandom(8)
         self._members = zip_members(path, str(path)) if path.is_file() else None
+        self._starts: dict[str, int] = {}
 
     def __del__(self, descriptors: dict[tuple[bytes, str], _Descriptor] = _descriptors) -> None:
         for key in list(descriptors):
@@ -56,6 +57,14 @@ class Files:
         offset = max(size + offset, 0) if offset < 0 else min(offset, size)
         return os.pread(descriptor.number, min(length, size - offset), start + offset)
 
+    def read_into(self, name: str, offset: int, buffers: Sequence[Any]) -> int:
+        """Fill contiguous buffers in turn with the bytes from `offset`, without the GIL. Returns how many were read.
+
+        In a zip the read may pass the member's end, so the caller must check what it gets.
+        """
+        descriptor, start, size = self._locate(name)
+        return os.preadv(descriptor.number, buffers, start + offset) if offset < size else 0
+
     def _locate(self, name: str) -> tuple[_Descriptor, int, int]:
         if self._members is None:
             descriptor = self._open(f"{self._path}/{name}")
@@ -64,8 +73,9 @@ class Files:
             raise FileNotFoundError(name)
         descriptor = self._open(self._path)
         header, size = self._members[name]
-        start = member_start(header, lambda offset, length: os.pread(descriptor.number, length, offset))
-        return descriptor, start, min(size, descriptor.size)
+        if name not in self._starts:
+            self._starts[name] = member_start(header, lambda at, length: os.pread(descriptor.number, length, at))
+        return descriptor, self._starts[name], min(size, descriptor.size)
 
     def _open(self, path: str) -> _Descriptor:
         descriptor = _descriptors.get((self._owner, path))

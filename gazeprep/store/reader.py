@@ -239,30 +239,49 @@ class Store:
         Returns:
             (H, W, 3) uint8, RGB.
         """
-        chunk = self.encoded(name, row, crc)
-        width, height = self._images[name]
+        if crc is None or name not in self._images:
+            crc = self._image_crc(name, row)
+        if out is None:
+            width, height = self._images[name]
+            out = np.empty((height, width, 3), np.uint8)
+        file, offset, length = self._locate_image(name, row)
+        if length == codecs.PLAIN_HEADER + out.nbytes + codecs.SEAL and self.recipe.codec != "jpeg":
+            header, sealed = bytearray(codecs.PLAIN_HEADER), bytearray(codecs.SEAL)
+            try:
+                read = self.files.read_into(file, offset, (header, out, sealed))
+            except FileNotFoundError:
+                raise self._damaged(file, "is missing") from None
+            if read == length and codecs.is_plain_image(header, out, sealed, crc):
+                return out  # anything else takes the general way, which also names the damage
         try:
-            return codecs.decode_image(
-                chunk, self.recipe.codec, np.empty((height, width, 3), np.uint8) if out is None else out
-            )
+            return codecs.decode_image(self.encoded(name, row, crc), self.recipe.codec, out)
         except (ValueError, RuntimeError) as error:
-            raise self._damaged(self.shard_file(name, row // self.shard_size), f"cannot be decoded ({error})") from None
+            raise self._damaged(file, f"cannot be decoded ({error})") from None
 
     def encoded(self, name: str, row: int, crc: int | None = None) -> bytes:
         """The stored bytes of an image, checked against its checksum. The arguments are those of `image`."""
-        if name not in self._images:
-            raise StoreError(f"{self.path} has no image array {name!r}; it has {', '.join(self._images)}")
-        if crc is None:
-            index = np.array([row])
-            if not self.good(view_of(name), index)[0]:
-                raise StoreError(f"row {row} of {self.path} has no {name}: its status is not 0")
-            crc = int(self.read(crc_name(name), index)[0])
-        shard, slot = divmod(row, self.shard_size)
-        file = self.shard_file(name, shard)
-        chunk = self._read_file(file, *self.shard_index(file)[slot].tolist())
+        if crc is None or name not in self._images:
+            crc = self._image_crc(name, row)
+        file, offset, length = self._locate_image(name, row)
+        chunk = self._read_file(file, offset, length)
         if not codecs.is_intact(chunk, crc):
             raise self._damaged(file, f"does not hold the image that belongs to row {row}")
         return chunk
+
+    def _image_crc(self, name: str, row: int) -> int:
+        if name not in self._images:
+            raise StoreError(f"{self.path} has no image array {name!r}; it has {', '.join(self._images)}")
+        index = np.array([row])
+        if not self.good(view_of(name), index)[0]:
+            raise StoreError(f"row {row} of {self.path} has no {name}: its status is not 0")
+        return int(self.read(crc_name(name), index)[0])
+
+    def _locate_image(self, name: str, row: int) -> tuple[str, int, int]:
+        """The file, the offset and the length of an image's chunk."""
+        shard, slot = divmod(row, self.shard_size)
+        file = self.shard_file(name, shard)
+        index = self.shard_index(file)
+        return file, index.item(slot, 0), index.item(slot, 1)
 
     def shard_file(self, name: str, shard: int) -> str:
         """The file of an image array's shard with this number, relative to the store."""
