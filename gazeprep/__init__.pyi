@@ -9,6 +9,10 @@ from .exports.export import export as export
 from .geometry import crop_rotation as crop_rotation
 from .geometry import point_of_gaze as point_of_gaze
 from .loading.dataset import GazeDataset as GazeDataset
+from .loading.groups import Clips as Clips
+from .loading.groups import MultiView as MultiView
+from .loading.jitter import JitteredCrops as JitteredCrops
+from .loading.loader import Loader as Loader
 from .loading.sampler import ShardSampler as ShardSampler
 from .pipeline.build import build as build
 from .pipeline.convert import convert as convert

@@ -1,22 +1,25 @@
 """Box augmentation: crops cut anew from `crop/context`, with the rotation and the labels of the new box."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
-import torch
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
 from gazeprep.errors import UsageError
-from gazeprep.geometry import crop_warp, gaze_to_pitchyaw, square_box
-from gazeprep.loading.dataset import GazeDataset, Item, StoreLike, channels_first
+from gazeprep.geometry import crop_warp, square_box
+from gazeprep.loading.batches import Allocate, Batch, Item, new_images
+from gazeprep.loading.dataset import LABELS, GazeDataset, StoreLike
+from gazeprep.loading.draws import Draws
+from gazeprep.loading.mirror import mirror_array
 from gazeprep.loading.shared import SharedArray
 from gazeprep.store.reader import Store
 from gazeprep.store.schema import crc_name
 from gazeprep.views.damage import jitter_box
 from gazeprep.views.framing import black_out_around, context_warp, frame_crop
+from gazeprep.views.labels import view_labels
 
 _CONTEXT = "crop/context"
 # A side moves by the shift and by half the growth.
@@ -24,10 +27,18 @@ _MARGIN_PER_JITTER = 1.5
 
 
 class JitteredCrops(GazeDataset):
-    """The crop view, each box shifted by up to `jitter` of its sides and rescaled by up to ±`jitter`.
+    """The crop view with a moved box. Items are those of `GazeDataset`, and also have the new square as `bbox` (4).
 
-    Items are those of `GazeDataset`, and also have the new square as `bbox`. The box depends on the seed, the epoch and
-    the index alone. Call `set_epoch` before each epoch; it reaches persistent workers too.
+    A box depends on the seed, the epoch and the index alone. Call `set_epoch` before each epoch, as `Loader` does.
+
+    Args:
+        stores: Stores that were built with a margin of at least 1.5 times the jitter.
+        jitter: Each box is shifted by up to this share of its sides, and rescaled by up to ± this share.
+        seed: The seed of the boxes and the flips.
+        split, subjects, labelled, transform, **options: As for `GazeDataset`.
+
+    Raises:
+        UsageError: A store's margin is too small, or a field describes the stored box.
     """
 
     def __init__(
@@ -39,61 +50,74 @@ class JitteredCrops(GazeDataset):
         subjects: Names = None,
         labelled: bool = True,
         transform: Callable[[Item], Any] | None = None,
+        **options: Any,
     ):
         if not 0 <= jitter < 1 or seed < 0:
             raise UsageError(f"jitter is {jitter} and seed {seed}; jitter must lie in [0, 1), and seed not be negative")
-        super().__init__(stores, "crop", split, subjects, labelled, transform=transform)
-        self.jitter, self.seed = jitter, seed
-        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
-        for store in self.stores:
+        super().__init__(stores, "crop", split, subjects, labelled, transform=transform, seed=seed, **options)
+        if stale := [name for name in self.fields if name.startswith("crop/")]:
+            raise UsageError(f"the field {stale[0]!r} belongs to the stored box, not to the jittered one")
+        self.jitter = jitter
+        boxes = []
+        for number, store in enumerate(self.stores):
             _require_margin(store, jitter)
-        boxes = ["detection/bbox" if store.recipe.square == "pad" else "crop/bbox" for store in self.stores]
-        box = [store.read(boxes[n], self.rows[self.store_index == n]) for n, store in enumerate(self.stores)]
-        self._inputs = {"bbox": SharedArray(np.concatenate(box))}
+            boxes.append(self._read(number, "detection/bbox" if store.recipe.square == "pad" else "crop/bbox"))
+        self._inputs = {"bbox": SharedArray(np.concatenate(boxes))}
         for name in ("camera/K", "camera/head", "camera/gaze", crc_name(_CONTEXT)):
-            self._inputs[name] = SharedArray(self._read(name, float))
+            self._inputs[name] = SharedArray(self.read_column(name))
 
     @property
     def geometry(self) -> Array:
         """(N, 26), all that items are made from: the box (4), K (9), head (9), gaze (3) and the context's checksum."""
         return np.hstack([values.array.reshape(len(self), -1) for values in self._inputs.values()])
 
-    def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch whose boxes the items have."""
-        self._epoch.fill_(epoch)
-
-    def __getitem__(self, index: int) -> Any:
-        index = range(len(self))[index]
-        rng = np.random.default_rng([self.seed, int(self._epoch), index])
-        item = self.with_box(index, jitter_box(self._inputs["bbox"].array[index], self.jitter, rng))
-        return self.transform(item) if self.transform else item
-
     def with_box(self, index: int, bbox: Array) -> Item:
-        """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame)."""
-        store = self.stores[self.store_index[index]]
-        recipe = store.recipe
-        stored_box, K, head, gaze, crc = (values.array[index] for values in self._inputs.values())
+        """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame), without fields."""
+        indices = self.positions([index])
+        return self.split(self._cut(indices, bbox[None], np.zeros(1, bool), new_images) | self._names(indices))[0]
 
-        rotation, warp, square = frame_crop(bbox, K, recipe)
-        to_context = context_warp(crop_warp(square_box(stored_box), recipe.size) @ np.linalg.inv(warp), recipe)
-        # Cubic, since a second bilinear resampling would make training crops softer than test crops.
-        image = cv2.warpAffine(
-            store.image(_CONTEXT, int(self.rows[index]), int(crc)),
-            to_context[:2],
-            (recipe.size, recipe.size),
-            flags=cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP,
-            borderMode=cv2.BORDER_REPLICATE,
-        )
-        if recipe.square == "pad":
-            black_out_around(image, bbox, warp)
-        gaze = rotation @ gaze
-        labels = {"gaze": gaze, "pitchyaw": gaze_to_pitchyaw(gaze), "head": rotation @ head, "rotation": rotation}
-        return {
-            "image": channels_first(image),
-            **{name: torch.from_numpy(value.astype(np.float32)) for name, value in labels.items()},
-            "bbox": torch.from_numpy(square),
-            **self._names(index),
-        }
+    @property
+    def _is_random(self) -> bool:
+        return True
+
+    def _read_view(self, indices: Array, flipped: Array, draws: Draws | None, allocate: Allocate) -> Batch:
+        # With the batch as the last axis of the boxes and of the draws, the arithmetic for one box serves them all.
+        boxes = jitter_box(self._inputs["bbox"].take(indices).T, self.jitter, cast(np.random.Generator, draws)).T
+        return self._cut(indices, boxes, flipped, allocate)
+
+    def _cut(self, indices: Array, boxes: Array, flipped: Array, allocate: Allocate) -> Batch:
+        """The image, the labels and the square for each of the boxes (N, 4)."""
+        arrays = {name: values.take(indices) for name, values in self._inputs.items()}
+        count, size, owner = len(indices), self.stores[0].recipe.size, self.store_index[indices]
+        rotation, warp, square, to_context = (np.empty((count, *shape)) for shape in ((3, 3), (3, 3), (4,), (3, 3)))
+        for number in np.unique(owner):
+            own, recipe = owner == number, self.stores[number].recipe
+            rotation[own], warp[own], square[own] = frame_crop(boxes[own], arrays["camera/K"][own], recipe)
+            stored_warp = crop_warp(square_box(arrays["bbox"][own]), size)
+            to_context[own] = context_warp(stored_warp @ np.linalg.inv(warp[own]), recipe)
+
+        images = allocate((count, size, size, 3))
+        rows, crcs = self.rows[indices].tolist(), arrays[crc_name(_CONTEXT)].tolist()
+        for place, image in enumerate(images):
+            store = self.stores[owner[place]]
+            context = store.image(_CONTEXT, rows[place], crcs[place])
+            # Cubic, since a second bilinear resampling would make training crops softer than test crops.
+            flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+            cv2.warpAffine(context, to_context[place, :2], (size, size), image, flags, cv2.BORDER_REPLICATE)
+            if store.recipe.square == "pad":
+                black_out_around(image, boxes[place], warp[place])
+            if flipped[place]:
+                cv2.flip(image, 1, image)
+
+        arrays |= {"crop/rotation": rotation, "crop/bbox": square}
+        arrays |= view_labels("crop", arrays)
+        batch = {"image": images}
+        for name in (*LABELS, "bbox"):
+            values = arrays[f"crop/{name}"].astype(np.float32 if name in LABELS else float)
+            if flipped.any():
+                values[flipped] = mirror_array(f"crop/{name}", arrays.__getitem__, self.stores[0].recipe)[flipped]
+            batch[name] = values
+        return batch
 
 
 def _require_margin(store: Store, jitter: float) -> None:

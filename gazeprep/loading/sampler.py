@@ -1,56 +1,120 @@
-"""Shuffling that keeps a store larger than memory streaming."""
+"""Seeded shuffling that keeps a store larger than memory streaming, and can balance stores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch.distributed
-from torch.utils.data import Sampler
+from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
+from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.loading.dataset import GazeDataset
+from gazeprep.loading.groups import Groups
 
 
 class ShardSampler(Sampler[int]):
-    """Shuffles the shards, then the samples within each `window` of them, so that few files are in use at a time.
+    """Shuffles the shards, then the items within each `window` of them, so that few files are in use at a time.
 
-    Under DDP every rank gets shards of its own and the same number of samples; up to `num_replicas - 1` samples are
+    Under DDP every rank gets shards of its own and the same number of items; up to `num_replicas - 1` items are
     repeated to that end. Call `set_epoch` before each epoch.
+
+    Args:
+        dataset: A `GazeDataset`, `Clips` or `MultiView`, or any `Subset` or `ConcatDataset` of them.
+        seed: With the epoch, it decides the order. All ranks need the same.
+        window: The most shards in use at a time. None shuffles all items at once.
+        rank: This process's number; by default that of `torch.distributed`, or 0.
+        num_replicas: The number of processes; by default that of `torch.distributed`, or 1.
+        balance: True gives each store an equal share of every epoch, spread evenly through it. A list gives each
+            store's weight. An epoch keeps its length, so small stores repeat and large ones give a new part each time.
     """
 
     def __init__(
         self,
-        dataset: GazeDataset,
+        dataset: Dataset[Any],
         seed: int = 0,
-        window: int = 64,
+        window: int | None = 64,
         rank: int | None = None,
         num_replicas: int | None = None,
+        balance: bool | Sequence[float] = False,
     ):
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
         if num_replicas is None:
             num_replicas = torch.distributed.get_world_size() if distributed else 1
         if rank is None:
             rank = torch.distributed.get_rank() if distributed else 0
-        if not 0 <= rank < num_replicas or window < 1:
-            raise UsageError("rank must lie in [0, num_replicas), and window be at least 1")
+        if not 0 <= rank < num_replicas or (window is not None and window < 1) or seed < 0:
+            raise UsageError("rank must lie in [0, num_replicas), window be at least 1, and seed not be negative")
         self.seed, self.window, self.rank, self.num_replicas, self.epoch = seed, window, rank, num_replicas, 0
-        owner = dataset.store_index
-        shard = dataset.rows // np.array([store.shard_size for store in dataset.stores])[owner]
-        self._shard = np.unique(shard * len(dataset.stores) + owner, return_inverse=True)[1]
+        self._store, shard, stores = _locate(dataset)
+        self._shard = np.unique(shard * stores + self._store, return_inverse=True)[1]
+        self.weights = None if balance is False else _weights(balance, np.bincount(self._store, minlength=stores))
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, which decides the order."""
+        """Choose the epoch whose order iterating gives."""
         self.epoch = epoch
 
     def __len__(self) -> int:
         return -(-len(self._shard) // self.num_replicas)
 
     def __iter__(self) -> Iterator[int]:
+        return map(int, self.order())
+
+    def order(self) -> Array:
+        """This rank's indices for the epoch, (len(self),) int."""
         rng = np.random.default_rng([self.seed, self.epoch])
-        turn = rng.permutation(self._shard.max() + 1)[self._shard]
-        order = np.resize(np.argsort(turn, kind="stable"), len(self) * self.num_replicas)
-        mine = order.reshape(self.num_replicas, -1)[self.rank]
+        if self.weights is None:
+            return self._shuffled(np.arange(len(self._shard)), rng)
+        quotas = np.diff(np.round(np.cumsum(self.weights) * len(self)).astype(int), prepend=0)
+        passes, places = [], []
+        for store, quota in enumerate(quotas):
+            items = np.flatnonzero(self._store == store)
+            places.append((np.arange(quota) + rng.random(quota)) / quota)
+            while quota > 0:  # no item comes again before all have come
+                chosen = rng.choice(items, min(quota * self.num_replicas, len(items)), replace=False)
+                passes.append(self._shuffled(chosen, rng))
+                quota -= len(passes[-1])
+        return np.concatenate(passes)[np.argsort(np.concatenate(places))]
+
+    def _shuffled(self, items: Array, rng: np.random.Generator) -> Array:
+        """This rank's share of some items, in a random order."""
+        if not len(items):
+            return items
+        shard = items if self.window is None else self._shard[items]
+        turn = rng.permutation(shard.max() + 1)[shard]
+        share = -(-len(items) // self.num_replicas)
+        mine = np.resize(np.argsort(turn, kind="stable"), (self.num_replicas, share))[self.rank]
         # Windows of equal size, so that the last is not a handful of subjects.
         shards = np.cumsum(np.diff(turn[mine], prepend=turn[mine[0]]) != 0)
-        windows = -(-(shards[-1] + 1) // self.window)
+        windows = -(-(shards[-1] + 1) // (self.window or 1))
         window = shards * windows // (shards[-1] + 1)
-        return map(int, mine[np.argsort(window + rng.random(len(mine)))])
+        return items[mine[np.argsort(window + rng.random(share))]]
+
+
+def _locate(dataset: Any) -> tuple[Array, Array, int]:
+    """Each item's store (N,) and its shard in that store (N,), and the number of stores."""
+    if isinstance(dataset, GazeDataset):
+        sizes = np.array([store.shard_size for store in dataset.stores])
+        return dataset.store_index, dataset.rows // sizes[dataset.store_index], len(sizes)
+    if isinstance(dataset, ConcatDataset):
+        owners, shards, counts = zip(*map(_locate, dataset.datasets), strict=True)
+        firsts = np.cumsum([0, *counts])
+        numbered = [owner + first for owner, first in zip(owners, firsts, strict=False)]
+        return np.concatenate(numbered), np.concatenate(shards), int(firsts[-1])
+    if isinstance(dataset, Groups):
+        chosen = dataset.members.reshape(len(dataset), -1)[:, 0]
+    elif isinstance(dataset, Subset):
+        chosen = np.asarray(dataset.indices, int)
+    else:  # a user's own, with nothing to tell where its items lie: one shard would give a rank the same in each epoch
+        return np.zeros(len(dataset), int), np.arange(len(dataset)), 1
+    owner, shard, stores = _locate(dataset.dataset)
+    return owner[chosen], shard[chosen], stores
+
+
+def _weights(balance: bool | Sequence[float], counts: Array) -> list[float]:
+    """Each store's share of an epoch, given the number of items that each has."""
+    weights = np.ones(len(counts)) if balance is True else np.asarray(balance, float)
+    if weights.shape != counts.shape or not (np.isfinite(weights) & (weights >= 0)).all() or not weights @ counts:
+        raise UsageError(f"balance is {balance}; give True, or a weight for each of the {len(counts)} stores")
+    weights = weights * (counts > 0)
+    return list((weights / weights.sum()).tolist())

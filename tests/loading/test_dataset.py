@@ -7,16 +7,9 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-import gazeprep
 from gazeprep import GazeDataset, ShardSampler
 from gazeprep.errors import GazeprepError
 from support.stores import arrays
-
-
-@pytest.fixture(scope="module")
-def built(releases, cluster, tmp_path_factory):
-    folder, options = tmp_path_factory.mktemp("built"), {"size": 32, "eyes": "20x12", "scheduler": cluster}
-    return [gazeprep.build(name, releases(name), folder / name, **options) for name in ("mpii", "eve")]
 
 
 def test_items_equal_what_zarr_reads(built):
@@ -51,6 +44,40 @@ def test_selection_and_transform(built):
     ]:
         with pytest.raises(GazeprepError, match=message):
             GazeDataset(built[1], **options)
+
+
+def test_cameras_and_where(built):
+    def keys(stores, **options):
+        return [item["key"] for item in GazeDataset(stores, **options)]
+
+    items = list(GazeDataset(built, "norm"))
+    camera = items[-1]["key"].split("/")[3]
+    assert keys(built, cameras=["webcam", camera]) == [
+        it["key"] for it in items if it["key"].split("/")[3] in ("webcam", camera)
+    ]
+    middle = float(np.median([it["pitchyaw"][1] for it in items[36:]]))
+    left = [it["key"] for it in items if it["pitchyaw"][1] > middle]
+    assert keys(built, where=lambda table: table.norm_yaw > middle) == left
+    assert keys(built, where=lambda table: table.norm_yaw.sort_values() > middle) == left
+    assert keys(built, where=[np.arange(36) < 2, None]) == [it["key"] for it in items[:2] + items[36:]]
+    for options, message in [
+        ({"cameras": "cam9"}, "no camera cam9"),
+        ({"cameras": "webcam"}, "its cameras"),
+        ({"where": lambda table: table.frame}, "must give True or False"),
+        ({"where": lambda table: table.frame < 0}, "`where` keeps none"),
+        ({"where": [None]}, "one entry for each store"),
+    ]:
+        with pytest.raises(GazeprepError, match=message):
+            GazeDataset(built, **options)
+
+
+def test_items_are_found_by_key(built):
+    dataset = GazeDataset(built, where=lambda table: table.row != 5)
+    for index, item in enumerate(dataset):
+        assert dataset.index_of(item["key"]) == index and dataset[item["key"]]["image"].equal(item["image"])
+    for key in (arrays(built[0])["key"][5], item["key"] + "99", item["key"] + "x", "mpii/p99/day01/webcam/1", ""):
+        with pytest.raises(KeyError):
+            dataset[key]
 
 
 def test_changing_an_item_does_not_change_the_dataset(built):

@@ -1,0 +1,199 @@
+"""Batches that threads decode straight into place, ahead of their use."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, Dataset, Subset, default_collate
+
+from gazeprep._util.arrays import Array
+from gazeprep.errors import UsageError
+from gazeprep.loading.batches import BatchDataset
+from gazeprep.loading.groups import Groups
+from gazeprep.loading.memory import Buffers, Transfer
+from gazeprep.loading.sampler import ShardSampler
+
+_MOST_DEFAULT_THREADS = 8
+
+
+class Loader:
+    """Yields what a DataLoader over the dataset would, without worker processes. Images are channels-last in memory.
+
+    Each pass is the next epoch, for the order and for the dataset's flips and boxes. A batch is the caller's to keep.
+
+    Args:
+        dataset: A `GazeDataset`, `JitteredCrops`, `Clips` or `MultiView`, or a `Subset` of one. Any other map-style
+            dataset, and one with a transform, is read item by item and then collated.
+        batch_size: The items in a batch, for this process.
+        shuffle: Whether to take the order from a `ShardSampler`. Under DDP, each rank then gets its own items.
+        device: Where tensors are delivered. For a GPU they go through pinned memory and a stream of their own.
+        threads: The threads that read. By default this process's share of the cores, up to 8. With 0 the caller's
+            thread reads, and nothing is read ahead.
+        seed, window, balance: As for `ShardSampler`.
+        rank, num_replicas: As for `ShardSampler`. Without `shuffle`, every process gets all items unless
+            `num_replicas` is given; then each gets its own part, and no item is repeated.
+        drop_last: Whether to leave out a last batch that is not full.
+        sampler: Any other source of indices, with a length. Its `set_epoch` is called if it has one.
+        prefetch: The batches that are read ahead, beyond one for each thread.
+
+    Raises:
+        UsageError: An argument is out of range, or excludes another.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        batch_size: int,
+        shuffle: bool = False,
+        device: str | torch.device | None = None,
+        threads: int | None = None,
+        *,
+        seed: int = 0,
+        window: int | None = 64,
+        balance: bool | Sequence[float] = False,
+        rank: int | None = None,
+        num_replicas: int | None = None,
+        drop_last: bool = False,
+        sampler: Iterable[int] | None = None,
+        prefetch: int = 1,
+    ):
+        self.threads = _default_threads() if threads is None else threads
+        if batch_size < 1 or self.threads < 0 or prefetch < 0:
+            raise UsageError("batch_size must be at least 1, and threads and prefetch must not be negative")
+        if sampler is not None and (shuffle or num_replicas is not None):
+            raise UsageError("a sampler decides the order by itself: give it without shuffle and num_replicas")
+        if balance is not False and not shuffle:
+            raise UsageError("balance needs shuffle=True")
+        self.dataset, self.batch_size, self.drop_last, self.prefetch = dataset, batch_size, drop_last, prefetch
+        self.sampler: Any = sampler
+        if shuffle:
+            self.sampler = ShardSampler(dataset, seed, window, rank, num_replicas, balance)
+        elif sampler is None:
+            share = ShardSampler(dataset, rank=rank if num_replicas else 0, num_replicas=num_replicas or 1)
+            count, parts = len(dataset), share.num_replicas  # type: ignore[arg-type]
+            self.sampler = range(count * share.rank // parts, count * (share.rank + 1) // parts)
+        self.device = _resolve(device)
+        self._transfer = None if self.device.type == "cpu" else Transfer(self.device)
+        self._buffers = Buffers(2 * (self.threads + prefetch + 1), pinned=self.device.type == "cuda")
+        epochs = [getattr(part, "epoch", None) or 0 for part in (self.sampler, *_parts(dataset))]
+        # The epoch and the batch at which the next pass starts, and those that follow the last batch handed out.
+        self._next_pass = self._next_batch = max(epochs), 0
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, for this process."""
+        full, rest = divmod(len(self.sampler), self.batch_size)
+        return full + (rest > 0 and not self.drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        epoch, start = self._next_batch = self._next_pass
+        self._next_pass = epoch + 1, 0
+        for part in (self.sampler, *_parts(self.dataset)):
+            if hasattr(part, "set_epoch"):
+                part.set_epoch(epoch)
+        order = self.sampler.order() if type(self.sampler) is ShardSampler else np.fromiter(self.sampler, np.int64)
+        return self._batches(order, epoch, start)
+
+    def set_epoch(self, epoch: int, start: int | None = None) -> None:
+        """Choose the epoch of the next pass.
+
+        Args:
+            epoch: From 0.
+            start: The batches to skip without reading them. By default none, unless `load_state_dict` has just set a
+                place in this epoch.
+        """
+        if epoch < 0 or not 0 <= (start or 0) <= len(self):
+            raise UsageError(f"there is no batch {start or 0} of epoch {epoch}: an epoch has {len(self)}")
+        if start is not None or epoch != self._next_pass[0]:
+            self._next_pass = epoch, start or 0
+        self._next_batch = self._next_pass
+
+    def state_dict(self) -> dict[str, Any]:
+        """The `epoch` and `batch` that follow the last batch handed out, and what decides the order. Plain values."""
+        return {"epoch": self._next_batch[0], "batch": self._next_batch[1], **self._settings()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass go on where `state_dict` was taken, on any rank. UsageError if the order would differ."""
+        for name, value in self._settings().items():
+            if state[name] != value:
+                raise UsageError(f"the state is of a loader whose {name} is {state[name]}, not {value}")
+        self.set_epoch(state["epoch"], state["batch"])
+
+    def _settings(self) -> dict[str, Any]:
+        of_sampler = {name: getattr(self.sampler, name, None) for name in ("seed", "window", "weights", "num_replicas")}
+        if not isinstance(self.sampler, ShardSampler):
+            of_sampler = dict.fromkeys(of_sampler)
+        return {"batch_size": self.batch_size, "length": len(self.dataset), **of_sampler}  # type: ignore[arg-type]
+
+    def _batches(self, order: Array, epoch: int, start: int) -> Iterator[Any]:
+        count, size = len(self), self.batch_size
+        read, order = self._reader(order)
+        jobs: Iterator[Callable[[], Any]]
+        jobs = (partial(read, order[number * size : (number + 1) * size]) for number in range(start, count))
+        if self._transfer:
+            jobs = (partial(self._transfer.send, job) for job in jobs)
+        with closing(_run_ahead(jobs, self.threads, self.threads + self.prefetch)) as batches:
+            for done, batch in enumerate(batches, start + 1):
+                self._next_batch = (epoch, done) if done < count else (epoch + 1, 0)
+                yield self._transfer.receive(batch) if self._transfer else batch
+
+    def _reader(self, order: Array) -> tuple[Callable[[Array], Any], Array]:
+        """A function from indices to a batch, and the order in the indices that it takes."""
+        dataset: Any = self.dataset
+        while type(dataset) is Subset:
+            dataset, order = dataset.dataset, np.asarray(dataset.indices, np.int64)[order]
+        if not isinstance(dataset, BatchDataset) or dataset.has_transform or dataset.has_own_items:
+            fetch = getattr(dataset, "__getitems__", None) or (lambda indices: [dataset[it] for it in indices])
+            return lambda indices: default_collate(fetch(indices.tolist())), order
+        if len(order):
+            dataset.positions([order.min(), order.max()])  # refuses indices out of range
+        allocate = self._buffers.allocate
+        return lambda indices: dataset.collate(dataset.read_batch(indices, allocate)), order % len(dataset)
+
+
+def _run_ahead(jobs: Iterator[Callable[[], Any]], threads: int, ahead: int) -> Generator[Any, None, None]:
+    """The jobs' results in order, with `ahead` more under way. However it ends, its threads have ended before."""
+    if not threads:
+        yield from (job() for job in jobs)
+        return
+    pool = ThreadPoolExecutor(threads, "gazeprep-loader")
+    try:
+        futures = map(pool.submit, jobs)
+        pending = deque(islice(futures, ahead))
+        while pending:
+            result = pending.popleft().result()
+            pending.extend(islice(futures, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    """A dataset, and all those inside it."""
+    yield dataset
+    if isinstance(dataset, Subset | Groups):
+        yield from _parts(dataset.dataset)
+    elif isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            yield from _parts(part)
+
+
+def _default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MOST_DEFAULT_THREADS)
+
+
+def _resolve(name: str | torch.device | None) -> torch.device:
+    """The device, with a GPU's number: what "cuda" means differs between threads."""
+    device = torch.device("cpu" if name is None else name)
+    if device.type != "cuda":
+        return device
+    if (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"there is no {device}: torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
