@@ -1,112 +1,186 @@
-"""Shuffled batches through a DataLoader, and what each codec costs."""
+"""The Loader beside FFCV, WebDataset and HDF5; its threads; a network fed by it; and what the JPEG codec costs."""
 
-from collections.abc import Iterator
-from functools import partial
+import csv
+import itertools
+import resource
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
-import h5py
 import numpy as np
 
 import gazeprep
-from bench.harness import Bench, Table, against, measure
+from bench import peers
+from bench.harness import Bench, Cost, Table, against, measure
 from bench.inputs import release
+from bench.peers import BATCH, write_lzf
 from bench.quality import photo_patches, psnr
 from gazeprep.store.codecs import decode_image, encode_image
 
-_LABELS = ("gaze", "pitchyaw", "head", "rotation")
+# By the patch's size, the rows of a store: each is many times the processor's cache.
+_ROWS = {64: 16384, 224: 4096, 448: 2048}
+_LEAST_SECONDS, _TURNS = 0.7, 5
 
 
-class Plain:
-    """The same tensors from an LZF HDF5 file that stays open, or from JPEG files. Labels are held in memory."""
+def photo_store(bench: Bench, size: int, codec: str) -> Path:
+    """Squares of the photographs, each at a place of its own. None is enlarged, so all have real detail."""
 
-    def __init__(self, store, path: Path):
-        import torch
+    def make(path: Path) -> None:
+        rng, count = np.random.default_rng(size), bench.count(_ROWS[size], 2 * BATCH)
+        photos = [cv2.imread(str(file)) for file in sorted(bench.shared.glob("faces/*.jpg"))]
+        raw = bench.fresh("photographs")
+        raw.mkdir()
+        with (raw / "labels.csv").open("w", newline="") as file:
+            table = csv.writer(file)
+            table.writerow(["path", "box_x1", "box_y1", "box_x2", "box_y2", "gaze_pitch_deg", "gaze_yaw_deg"])
+            for row in range(count):
+                photo = photos[row % len(photos)]
+                side = rng.integers(max(size, 300), min(photo.shape[:2]))
+                top, left = rng.integers(np.subtract(photo.shape[:2], side))
+                patch = cv2.resize(
+                    photo[top : top + side, left : left + side], (size, size), None, 0, 0, cv2.INTER_AREA
+                )
+                cv2.imwrite(f"{raw}/{row}.bmp", patch)
+                table.writerow([f"{row}.bmp", -0.5, -0.5, size - 0.5, size - 0.5, *rng.uniform(-20, 20, 2)])
+        gazeprep.build("custom", raw / "labels.csv", path, mode="crop", size=size, fov=60, progress=False)
+        bench.fresh("photographs")
 
-        self.path, self.patches, self.tensor = path, None, torch.from_numpy
-        self.labels = {name: store[f"norm/{name}"].astype(np.float32) for name in _LABELS}
-        self.texts = {name: store[name] for name in ("key", "subject")}
-
-    def __len__(self) -> int:
-        return len(self.texts["key"])
-
-    def __getitem__(self, index: int) -> dict:
-        if self.path.suffix == ".h5":
-            self.patches = self.patches or h5py.File(self.path, "r")["face_patch"]
-            image = self.patches[index]
-        else:
-            image = cv2.imread(f"{self.path}/{index}.jpg", cv2.IMREAD_COLOR_RGB)
-        labels = {name: self.tensor(values[index]) for name, values in self.labels.items()}
-        return {"image": self.tensor(image).permute(2, 0, 1), **labels, **{n: v[index] for n, v in self.texts.items()}}
-
-
-class Idle:
-    """One item over and over: what the DataLoader itself costs."""
-
-    def __init__(self, dataset):
-        self.item, self.length = dataset[0], len(dataset)
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: int) -> dict:
-        return self.item
+    lossless = bench.made(f"photographs-{size}", make)
+    if codec == "lz4":
+        return lossless
+    return bench.made(
+        f"photographs-{size}-jpeg", lambda it: gazeprep.convert(lossless, it, codec=codec, progress=False)
+    )
 
 
-def write_lzf(path: Path, images) -> int:
-    with h5py.File(path, "w") as file:
-        shape = images[0].shape
-        patches = file.create_dataset("face_patch", (len(images), *shape), "u1", chunks=(1, *shape), compression="lzf")
-        for index in range(len(images)):
-            patches[index] = images[index]
-        return patches.id.get_storage_size()
+def costs_per_sample(bench: Bench, loaders: dict[object, Iterable], samples: int) -> dict[object, Cost]:
+    """Microseconds, the least of several turns of whole epochs. In turns, so that a busy moment spares none."""
+
+    def epochs(loader: Iterable, count: int) -> None:
+        for _ in range(count):
+            deque(loader, maxlen=0)
+
+    counts, costs = {}, {name: [] for name in loaders}
+    for name, loader in loaders.items():
+        epochs(loader, 1)  # starts workers, compiles, and fills the system's cache
+        counts[name] = bench.count(int(_LEAST_SECONDS / measure(lambda it=loader: epochs(it, 1)).wall) + 1, 1)
+    for _, (name, loader) in itertools.product(range(bench.count(_TURNS, 1)), loaders.items()):
+        cost = measure(lambda it=loader, count=counts[name]: epochs(it, count))
+        costs[name].append(np.array([cost.cpu, cost.wall]) * 1e6 / (counts[name] * samples))
+    return {name: Cost(*np.min(turns, axis=0).tolist()) for name, turns in costs.items()}
 
 
-def run(bench: Bench) -> Iterator[Table]:
-    import torch
+def share_under_gil(loader: Iterable, seconds: float) -> float:
+    """The share of the time in which iterating holds the GIL, by a second thread that wakes a thousand times a second.
+
+    The system counts how often that thread waits: once for its sleep, and again if it then finds the GIL taken.
+    """
+    found_taken = []
+
+    def probe() -> None:
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            time.sleep(0.001)
+            found_taken.append(resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - waits > 1)
+
+    thread = threading.Thread(target=probe)
+    thread.start()
+    while thread.is_alive():
+        deque(loader, maxlen=0)
+    return max(sum(found_taken), 1) / len(found_taken)
+
+
+def _within(ratio: float, target: float) -> str:
+    return f"{ratio:.2f}x (target {target:g}x at most{'' if ratio <= target else ', missed'})"
+
+
+def _loaders(bench: Bench) -> Iterator[Table]:
     from torch.utils.data import DataLoader
 
-    torch.set_num_threads(1)
-    cv2.setNumThreads(1)
-    store = gazeprep.open_store(
-        gazeprep.build("mpii", release(bench, "mpii"), bench.fresh("lz4"), mode="norm", progress=False)
+    header = ["Patches", "`Loader`", "FFCV", "WebDataset", "LZF HDF5", "Ours in a `DataLoader`"]
+    beside = Table(
+        "CPU µs per sample, with two threads or workers", [*header, "Cost against FFCV", "Speed against HDF5"]
     )
-    compact = gazeprep.convert(store.path, bench.fresh("jpeg"), codec="jpeg", progress=False)
-    images, folder = store["norm/image"], bench.fresh("pictures")
-    lzf_bytes = write_lzf(hdf5 := bench.fresh("lzf.h5"), images)
-    folder.mkdir()
-    for index in range(len(store)):
-        cv2.imwrite(f"{folder}/{index}.jpg", images[index][..., ::-1])
+    header = ["Patches", "CPU µs, one thread", "FFCV's", "Samples/s, one thread", "Two", "Two against one"]
+    threads = Table("The `Loader`'s threads", [*header, "Under the GIL", "Bound on the gain of threads"])
+    for size in _ROWS:
+        lossless = gazeprep.open_store(photo_store(bench, size, "lz4"))
+        hdf5 = peers.hdf5(lossless, bench.fresh("peer.h5"))
+        for codec in ("lz4", "jpeg"):
+            dataset, jpeg = gazeprep.GazeDataset(photo_store(bench, size, codec)), codec == "jpeg"
+            loaders = {("ours", n): gazeprep.Loader(dataset, BATCH, shuffle=True, threads=n) for n in (1, 2)}
+            if find_spec("ffcv"):
+                ffcv = peers.ffcv(lossless, bench.fresh("peer.beton"), jpeg)
+                loaders |= {("ffcv", n): ffcv(n) for n in (1, 2)}
+            if find_spec("webdataset"):
+                loaders["webdataset", 2] = peers.webdataset(lossless, bench.fresh("peer-tars"), jpeg)(2)
+            if not jpeg:
+                loaders["hdf5", 2] = hdf5(2)
+            loaders["torch", 2] = DataLoader(dataset, BATCH, shuffle=True, num_workers=2, persistent_workers=True)
+            costs = costs_per_sample(bench, loaders, len(dataset))
+            del loaders  # ends the workers
 
-    def epochs(dataset, workers: int) -> None:
-        sampler = torch.utils.data.RandomSampler(dataset, num_samples=4 * len(dataset))
-        for _ in DataLoader(dataset, 64, sampler=sampler, num_workers=workers):
-            pass
+            name, cpu = f"{size} px, {'JPEG' if jpeg else 'lossless'}", {key: cost.cpu for key, cost in costs.items()}
+            beside.add(
+                name,
+                *(cpu.get((peer, 2), "") for peer in ("ours", "ffcv", "webdataset", "hdf5", "torch")),
+                _within(cpu["ours", 2] / cpu["ffcv", 2], 1.05 if jpeg else 1.25) if ("ffcv", 2) in cpu else "",
+                "" if jpeg else against(cpu["hdf5", 2] / cpu["ours", 2], 15),
+            )
+            one, two = (1e6 / costs["ours", n].wall for n in (1, 2))
+            held = share_under_gil(gazeprep.Loader(dataset, BATCH, shuffle=True, threads=0), bench.count(2, 1))
+            gain, bound = against(two / one, 1.7), f"{1 / held:.0f}x"
+            threads.add(name, cpu["ours", 1], cpu.get(("ffcv", 1), ""), one, two, gain, f"{held:.0%}", bound)
+    yield beside
+    yield threads
 
-    header = [
-        "Workers",
-        "LZF HDF5",
-        "JPEG files",
-        "`lz4`",
-        "`jpeg`",
-        "No reading",
-        "`lz4` : HDF5",
-        "`lz4` : files",
-        "`jpeg` : HDF5",
-    ]
-    table = Table("Shuffled batches of 64, CPU µs per sample", header)
-    for workers in (2, 0):
-        datasets = [
-            Plain(store, hdf5),
-            Plain(store, folder),
-            *(gazeprep.GazeDataset(s, "norm") for s in (store, compact)),
-        ]
-        datasets.append(Idle(datasets[-1]))
-        lzf, files, lz4, jpeg, idle = (measure(partial(epochs, d, workers), 3).cpu * 1e6 / 4 / len(d) for d in datasets)
-        times = (round(value) for value in (lzf, files, lz4, jpeg, idle))
-        table.add(workers, *times, against(lzf / lz4, 4), against(files / lz4, 2), against(lzf / jpeg, 2))
-    yield table
 
+def _resnet(bench: Bench) -> Table:
+    """A plain loop of a user's, so that it measures the Loader and not our trainer."""
+    import timm
+    import torch
+
+    on_gpu = torch.cuda.is_available()
+    device, batch_size = ("cuda", 256) if on_gpu else ("cpu", 8)
+    warm, steps = (20, bench.count(200, 5)) if on_gpu else (1, 2)
+    torch.backends.cudnn.benchmark = on_gpu
+    model = timm.create_model("resnet18", num_classes=2).to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+
+    def rate(batches: Iterable[dict]) -> float:
+        times = []
+        for number, batch in enumerate(itertools.islice(batches, warm + steps), 1):
+            with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
+                loss = (model(batch["image"] / 255) - batch["pitchyaw"]).abs().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            if number in (warm, warm + steps):
+                loss.item()  # waits for the device
+                times.append(time.perf_counter())
+        return steps * batch_size / (times[1] - times[0])
+
+    where = torch.cuda.get_device_name() if on_gpu else "the CPU, which only shows that the loop runs"
+    table = Table(f"ResNet-18 at 224 px on {where}", ["Codec", "Samples/s, resident", "From the store", "Share"])
+    for codec in ("lz4", "jpeg"):
+        dataset = gazeprep.GazeDataset(photo_store(bench, 224, codec), mirror=0.5)
+        order = np.random.default_rng(0).integers(len(dataset), size=(warm + steps) * batch_size)
+        loader = gazeprep.Loader(dataset, batch_size, device=device, sampler=order)
+        resident, stored = rate(itertools.repeat(next(iter(loader)))), rate(loader)
+        table.add(codec, resident, stored, against(stored / resident, 0.95))
+    return table
+
+
+def _jpeg_quality(bench: Bench) -> Table:
+    path = gazeprep.build("mpii", release(bench, "mpii"), bench.fresh("lz4"), mode="norm", progress=False)
+    images = gazeprep.open_store(path)["norm/image"]
+    lzf_bytes = write_lzf(bench.fresh("lzf.h5"), images)
     table = Table(
         "`--codec jpeg`", ["Patches", "Share of LZF HDF5 (target 0.25)", "Lowest PSNR, dB (target 38)", "Median"]
     )
@@ -120,4 +194,18 @@ def run(bench: Bench) -> Iterator[Table]:
             psnr(decode_image(chunk, "jpeg", np.empty_like(patch)), patches[i]) for i, chunk in enumerate(chunks)
         ]
         table.add(name, sum(map(len, chunks)) / plain_bytes, min(quality), float(np.median(quality)))
-    yield table
+    return table
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    import torch
+
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    if bench.shared:
+        yield from _loaders(bench)
+        if torch.cuda.is_available() or bench.quick:
+            yield _resnet(bench)
+    else:
+        print("The loaders are timed on photographs: set GAZEPREP_TEST_DATA.", file=sys.stderr)
+    yield _jpeg_quality(bench)
