@@ -24,6 +24,7 @@ from .sharing.pack import pack as pack
 from .sharing.pull import pull as pull
 from .store.card import info as info
 from .store.folds import folds as folds
+from .store.listing import list_stores as list_stores
 from .store.reader import Store as Store
 from .store.reader import open_store as open_store
 from .store.verify import verify as verify

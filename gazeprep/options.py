@@ -3,16 +3,18 @@
 The options that decide a row's pixels are in `recipe.RecipeOptions`, and a dataset's own are in its manifest.
 """
 
+import math
 import os
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from gazeprep._util.names import Names, name_list
 from gazeprep._util.options import Options, option
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import UsageError
-from gazeprep.recipe import CODECS, MAX_SIZE, RecipeOptions
-from gazeprep.view_table import FACE_VIEWS
+from gazeprep.recipe import CODECS, MAX_SIZE, Recipe, RecipeOptions
+from gazeprep.view_table import FACE_VIEWS, MODES
 
 DEFAULT_PACK = "buffalo_l"
 MAX_WORKERS = 1024
@@ -23,6 +25,20 @@ def _parse_eyes(eyes: str | tuple[int, int]) -> tuple[int, int]:
     if len(sides) != 2 or not all(re.fullmatch(r"\d{1,4}", side) and 4 <= int(side) <= MAX_SIZE for side in sides):
         raise UsageError(f"eyes is {eyes!r}; give the width and height, each from 4 to {MAX_SIZE}, such as 60x36")
     return int(sides[0]), int(sides[1])
+
+
+def _distance(whose: str) -> Any:
+    return option(None, f"The distance of the {whose} normalized camera.", metavar="MM", limits=(10, 10_000))
+
+
+def _focal(whose: str) -> Any:
+    return option(None, f"The {whose} camera's focal length, for the patch as stored.", metavar="PX", limits=(1, 10**6))
+
+
+def _fov(whose: str) -> Any:
+    return option(
+        None, f"Or the {whose} camera's field of view across the patch.", metavar="DEGREES", limits=(0.5, 120)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +68,37 @@ class ContentOptions(SelectionOptions, RecipeOptions):
     detector_model: PathLike = option(
         DEFAULT_PACK, "The name or the folder of an InsightFace pack.", metavar="PACK", parse=os.fspath
     )
+    norm_distance: float | None = _distance("face's")
+    norm_focal: float | None = _focal("face's")
+    norm_fov: float | None = _fov("face's")
+    eye_distance: float | None = _distance("eyes'")
+    eye_focal: float | None = _focal("eyes'")
+    eye_fov: float | None = _fov("eyes'")
+
+    def recipe(self, dataset: str) -> Recipe:
+        """The recipe, still without its selection and its detector's weights."""
+        eyes = _parse_eyes(self.eyes) if self.eyes else None
+        norm_camera, eye_camera = self._camera("norm", self.size), self._camera("eye", eyes[0] if eyes else None)
+        if norm_camera and "norm" not in MODES[self.mode]:
+            raise UsageError(f"mode {self.mode} has no normalized face to choose a camera for")
+        as_given = {name: getattr(self, name) for name in RecipeOptions.declared()}
+        return Recipe(dataset, eyes=eyes, norm_camera=norm_camera, eye_camera=eye_camera, **as_given)
+
+    def _camera(self, view: str, width: int | None) -> tuple[float, float] | None:
+        distance, focal, fov = (getattr(self, f"{view}_{part}") for part in ("distance", "focal", "fov"))
+        if (distance, focal, fov) == (None, None, None):
+            return None
+        # Papers differ in both, and one without the other would pass for a paper's camera that it is not.
+        if distance is None or (focal is None) == (fov is None):
+            raise UsageError(f"give --{view}-distance with either --{view}-focal or --{view}-fov")
+        if width is None:
+            raise UsageError("a camera for the eyes needs --eyes")
+        focal = focal or width / 2 / math.tan(math.radians(fov) / 2)
+        if not 10 <= (millimetres := width * distance / focal) <= 1000:
+            raise UsageError(
+                f"that {view} camera shows {millimetres:.3g} mm. Its distance is in mm, its focal length in px."
+            )
+        return focal, distance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +131,9 @@ class WritingOptions(WorkerOptions):
 class BuildOptions(WritingOptions, ContentOptions):
     """All options of `build`, apart from the dataset's own."""
 
+    like: PathLike | None = option(
+        None, "Repeat this store's recipe, and say whether the result agrees.", metavar="STORE", parse=os.fspath
+    )
     keep_missing: bool = option(False, "Keep the store's rows whose raw data are gone.")
     accept_changes: bool = option(False, "Update the store from another copy of the data that disagrees with it.")
     recheck: bool = option(False, "Read all media, whatever their time stamps say, and verify the store.")

@@ -11,12 +11,13 @@ import msgspec
 from gazeprep._util.options import Options, option
 from gazeprep.detector_table import DETECTORS
 from gazeprep.errors import UsageError
-from gazeprep.view_table import EYE_VIEWS, MODES, get_view
+from gazeprep.view_table import EYE_VIEWS, MODES, FaceBox, NormalizedCamera, Surroundings, View, get_view
 
 MAX_SIZE = 1024
 MAX_MARGIN = 1.0
 CODECS = ("lz4", "zstd", "jpeg")
 _DETECTORS_IN_WORDS = " or ".join(f"{kind.description} ({name})" for name, kind in DETECTORS.items())
+_CHOSEN_WHEN_CUT = ("eyes", "undistort", "box", "square", "box_noise", "occlusion", "norm_camera")
 # Format 1 keeps these own options of datasets among the common ones.
 _FLAT_OWN_OPTIONS = ("annotations", "fov")
 # Fingerprints leave out the options that have these values. Released stores rely on them, whatever the defaults become.
@@ -27,13 +28,16 @@ _FORMAT_1_DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("eyes", "detector_checksum", "protocol", "splits", "subjects", "cameras", "stride")),
     **dict.fromkeys(_FLAT_OWN_OPTIONS),
 }
+_FORMAT_1_NAMES = {"dataset", "detector_model", *_FORMAT_1_DEFAULTS}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeOptions(Options):
     """The options of `build` that a recipe holds as they are given."""
 
-    mode: str = option("both", "The face views: the CROp crop, the normalized face, or both.", choices=MODES)
+    mode: str = option(
+        "both", "The CROp crop, the normalized face, both, or a master to cut any recipe from.", choices=MODES
+    )
     size: int = option(256, "The side of the face patches, in pixels.", limits=(16, MAX_SIZE))
     margin: float = option(
         0.0, "Store crop/context, wider by F crops on each side.", limits=(0, MAX_MARGIN), metavar="F"
@@ -64,6 +68,9 @@ class Recipe(RecipeOptions):
     detector_model: str | None = None  # the pack's name, for people; the checksum says which weights
     detector_checksum: str | None = None
     prenormalized: bool = False  # from ready-made patches, not raw frames
+    from_master: bool = False  # cut from a master or from annotated patches, not from the raw frames
+    norm_camera: tuple[float, float] | None = None  # focal length in the patch's pixels, and distance in millimetres
+    eye_camera: tuple[float, float] | None = None
     was_jpeg: bool = False  # re-encoded from a JPEG store, so lossy whatever the codec
     protocol: str | None = None
     splits: tuple[str, ...] | None = None
@@ -76,6 +83,10 @@ class Recipe(RecipeOptions):
         super().__post_init__()
         if self.margin and not any(get_view(name).has_context for name in self.views):
             raise UsageError(f"a margin extends the crop view, which mode {self.mode} does not have")
+        if self.mode == "master" and any(getattr(self, name) != getattr(Recipe, name) for name in _CHOSEN_WHEN_CUT):
+            raise UsageError(
+                "a master holds all that is about the face: choose eyes, boxes and the lens when you cut it"
+            )
         if not self.detects and (self.square == "pad" or self.box == "keypoints"):
             raise UsageError("square pad and box keypoints describe detected boxes: add detector insightface")
         if self.square == "pad" and self.box == "keypoints":
@@ -87,14 +98,24 @@ class Recipe(RecipeOptions):
         if unknown := values.keys() - _STORED_NAMES:
             raise ValueError(f"unknown option {min(unknown)}")
         flat = {name: values[name] for name in _FLAT_OWN_OPTIONS if values.get(name) is not None}
-        return msgspec.convert(values | {"own_options": flat | values.get("own_options", {})}, cls)
+        # `replace` sets the fields that msgspec leaves to the class's defaults.
+        return replace(msgspec.convert(values | {"own_options": flat | values.get("own_options", {})}, cls))
+
+    @staticmethod
+    def defaults_of(mode: str | None) -> dict[str, Any]:
+        """The options whose defaults differ in this mode. A master's size is that of the largest view that it holds."""
+        return {"size": 448, "codec": "jpeg"} if mode == "master" else {}
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe as a store's attributes hold it."""
         values = json.loads(json.dumps({"dataset": self.dataset} | asdict(self)))
         own = values.pop("own_options")
         values |= {name: own.pop(name, None) for name in _FLAT_OWN_OPTIONS}
-        return dict(values | ({"own_options": own} if own else {}))
+        # Later options are named only where they are used, so that earlier releases can open the other stores.
+        unused: dict[str, Any] = {it.name: it.default for it in fields(self) if it.name not in _FORMAT_1_NAMES} | {
+            "own_options": {}
+        }
+        return {name: it for name, it in (values | {"own_options": own}).items() if it != unused.get(name, ...)}
 
     def differences(self, other: "Recipe") -> dict[str, tuple[Any, Any]]:
         """For each option that differs, this recipe's value and the other's."""
@@ -108,7 +129,40 @@ class Recipe(RecipeOptions):
             self,
             landmarks=self.landmarks if self.fits_pose else Recipe.landmarks,
             seed=self.seed if self.box_noise or self.occlusion else Recipe.seed,
+            norm_camera=self._own_camera("norm"),
+            eye_camera=self._own_camera(EYE_VIEWS[0]),
         )
+
+    def framing(self, view: View) -> FaceBox | NormalizedCamera | Surroundings:
+        """How one of this recipe's views is framed: as the table of views says, unless a camera was chosen."""
+        chosen = self.norm_camera if view.eye is None else self.eye_camera
+        if chosen is None or not view.needs_pose:
+            return view.framing
+        return NormalizedCamera(chosen[0], self.images[view.array("image")][0], chosen[1])
+
+    def _own_camera(self, name: str) -> tuple[float, float] | None:
+        """The camera chosen for a view; None if the recipe lacks that view, or the camera shows the usual area."""
+        usual, chosen = get_view(name).framing, name in self.views and self.framing(get_view(name))
+        if isinstance(usual, NormalizedCamera) and isinstance(chosen, NormalizedCamera):
+            return None if math.isclose(chosen.millimetres, usual.millimetres) else (chosen.focal, chosen.distance)
+        return None
+
+    def in_words(self) -> str:
+        """The recipe in one line, such as "xgaze: crop and norm at 256 px, annotated faces, lz4"."""
+        faces = f"faces by {self.detector_model or self.detector}" if self.detects else "annotated faces"
+        parts = [f"{' and '.join(MODES[self.mode])} {'for' if self.mode == 'master' else 'at'} {self.size} px"]
+        parts += ["eyes {}x{}".format(*self.eyes)] if self.eyes else []
+        parts += [faces, self.codec]
+        for name in ("margin", "box_noise", "occlusion", "splits", "subjects"):
+            if value := getattr(self, name):
+                parts.append(f"{name.replace('_', ' ')} {'+'.join(value) if isinstance(value, tuple) else value}")
+        notes = {
+            "own normalized camera": self.norm_camera or self.eye_camera,
+            "cut from a master": self.from_master,
+            "from ready-made patches": self.prenormalized,
+            "once jpeg": self.was_jpeg,
+        }
+        return f"{self.dataset}: {', '.join(parts + [note for note, holds in notes.items() if holds])}"
 
     @property
     def detects(self) -> bool:
@@ -129,7 +183,9 @@ class Recipe(RecipeOptions):
     def images(self) -> dict[str, tuple[int, int]]:
         """The width and height of each image array."""
         views = [get_view(name) for name in self.views]
-        face = (self.size, self.size)
+        # A master's image has room for about 400 mm at the detail of the normalized face, in whole tiles of 128 px.
+        side = 128 * math.ceil(self.size * 24 / 7 / 128) if self.mode == "master" else self.size
+        face = (side, side)
         sizes = {view.array("image"): self.eyes if self.eyes and view.eye is not None else face for view in views}
         if self.margin:
             side = self.size + 2 * self.context_border

@@ -12,6 +12,7 @@ REVISIONS = {
     "norm": 1,
     "eye_left": 1,
     "eye_right": 1,
+    "master": 1,
     "gt": 1,
     "insightface": 1,
 }

@@ -17,6 +17,7 @@ class Status(IntEnum):
     AMBIGUOUS_FACE = 12  # several faces, a label, and nothing that says whose it is
     NO_GEOMETRY = 20  # the annotations or the landmarks do not determine this view
     OUTSIDE_PICTURE = 21
+    BEYOND_MASTER = 22  # the master or patch that it is cut from lacks the area or the detail
     NOT_WRITTEN = 255
 
     @property

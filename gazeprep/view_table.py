@@ -28,6 +28,16 @@ class NormalizedCamera:
     width: int
     distance: float
 
+    @property
+    def millimetres(self) -> float:
+        """The width that its patch shows at the face. Cameras that agree in this make the same patch."""
+        return self.width * self.distance / self.focal
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The framing of all that the other views can need of the raw picture. Its labels stay in the camera's frame."""
+
 
 @dataclass(frozen=True)
 class View:
@@ -41,7 +51,7 @@ class View:
     """
 
     name: str
-    framing: FaceBox | NormalizedCamera
+    framing: FaceBox | NormalizedCamera | Surroundings
     eye: int | None = None
     has_context: bool = False
 
@@ -53,7 +63,7 @@ class View:
     @property
     def geometry_arrays(self) -> tuple[str, ...]:
         """The names of the arrays that say where it looks: `rotation`, `warp` and, if it has a box, `bbox`."""
-        parts = ("rotation", "warp", "bbox") if isinstance(self.framing, FaceBox) else ("rotation", "warp")
+        parts = ("rotation", "warp") if self.needs_pose else ("rotation", "warp", "bbox")
         return tuple(map(self.array, parts))
 
     def array(self, part: str) -> str:
@@ -70,10 +80,11 @@ VIEWS = {
         View("norm", NormalizedCamera(focal=960, width=448, distance=300)),  # ETH-XGaze's: 140 mm across
         View("eye_left", _MPII_EYE, eye=1),
         View("eye_right", _MPII_EYE, eye=0),
+        View("master", Surroundings()),
     )
 }
 # The face views that each mode makes.
-MODES = {"crop": ("crop",), "norm": ("norm",), "both": ("crop", "norm")}
+MODES = {"crop": ("crop",), "norm": ("norm",), "both": ("crop", "norm"), "master": ("master",)}
 FACE_VIEWS = MODES["both"]
 EYE_VIEWS = tuple(name for name, view in VIEWS.items() if view.eye is not None)
 

@@ -39,4 +39,12 @@ def report(store: str, as_json: bool, **values: Any) -> None:
     click.echo(json.dumps({"report": str(path)} | gazeprep.info(store).to_dict(), indent=2) if as_json else path)
 
 
-COMMANDS = [info, verify, report]
+@click.command()
+@click.argument("folder", required=False)
+@json_option
+def ls(folder: str | None, as_json: bool) -> None:
+    """List the stores in FOLDER, or in the cache, with their recipe, rows, size and state."""
+    show(gazeprep.list_stores(folder), as_json)
+
+
+COMMANDS = [ls, info, verify, report]

@@ -67,6 +67,7 @@ def predict(run: str, media: str, as_json: bool, **values: Any) -> None:
 @click.option("--only", type=int, metavar="INDEX", help="Run this job alone, counted from 0.")
 @click.option("--collect", is_flag=True, help="Write the table from the jobs that are done.")
 @click.option("--miniature", is_flag=True, help="Run on a few synthetic faces, to see that it runs.")
+@click.option("--master", is_flag=True, help="Read each release once, into a master, and cut the stores from that.")
 @detector_options
 @declared(WorkerOptions)
 @declared(InferenceOptions, "device")

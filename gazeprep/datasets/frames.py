@@ -1,5 +1,6 @@
 """The frames of a table's rows, read ahead of their use, and the content that each is made from."""
 
+import math
 import os
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from gazeprep.media.content import digest_of, file_digest, stamp_of
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MAX_PICTURE_BYTES, MediaError, open_media
 from gazeprep.media.kinds import MEDIA_KINDS, MediaKind, Wanted
+from gazeprep.media.regions import WarpedFrame
 from gazeprep.status import Status
 
 CONTENT = np.dtype(
@@ -136,6 +138,8 @@ class FrameReader:
             if kind.digest_per_frame:
                 digest = digest_of(frame.decode().pixels) if isinstance(frame, Frame) else frame.status
                 self.content["media_digest"][row] = digest
+            if isinstance(frame, Frame) and math.isfinite(table["picture_to_media"][row, 0, 0]):
+                frame = WarpedFrame(frame.decode().pixels, table["picture_to_media"][row])
             yield frame
 
     def _misfit(self, row: int, size: tuple[int, int]) -> str | None:

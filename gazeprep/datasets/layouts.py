@@ -55,7 +55,7 @@ def find_root(raw: Path, dataset: str) -> tuple[Path, str]:
     manifest = load_manifest(dataset)
     usable = {name: layout for name, layout in manifest.layouts.items() if not layout.refusal}
     for level in walk(raw):
-        found = [(folder.path, name) for folder in level for name in usable if _has_layout(folder, usable[name])]
+        found = [(folder.path, name) for folder in level for name in usable if has_layout(folder, usable[name])]
         if len({path.resolve() for path, _ in found}) > 1:
             places = ", ".join(str(path) for path, _ in found)
             raise GazeprepError(f"{raw} holds several releases of {manifest.title}: {places}. Point --raw at one.")
@@ -78,7 +78,8 @@ def not_found(raw: Path, dataset: str) -> GazeprepError:
     return GazeprepError(f"{raw} does not hold {wanted.title} (no {wanted.example} or the like). {advice}")
 
 
-def _has_layout(folder: Listing, layout: Layout) -> bool:
+def has_layout(folder: Listing, layout: Layout) -> bool:
+    """Whether the folder is the root of a download with this layout."""
     return any(_has_path(folder, pattern.split("/")) for pattern in layout.patterns)
 
 
@@ -97,12 +98,12 @@ def _has_path(folder: Listing, parts: list[str], above: tuple[str, ...] = ()) ->
 def _describe_content(raw: Path, dataset: str, wanted: Layout) -> str:
     folders = [folder for level in walk(raw) for folder in level]
     known = [(name, it) for name, manifest in installed_manifests().items() for it in manifest.layouts.values()]
-    others = [(at.path, name, it) for at in folders for name, it in known if it is not wanted and _has_layout(at, it)]
+    others = [(at.path, name, it) for at in folders for name, it in known if it is not wanted and has_layout(at, it)]
     for path, name, layout in others:
         if name == dataset:
             return f"{path} is {layout.title}. {layout.refusal}"
     for parent in raw.parents[:3]:
-        if _has_layout(Listing(parent, _MAX_ENTRIES), wanted):
+        if has_layout(Listing(parent, _MAX_ENTRIES), wanted):
             return f"It lies inside the release: point --raw at {parent}."
     findings = []
     if others:

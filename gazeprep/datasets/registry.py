@@ -35,12 +35,17 @@ def open_release(dataset: str, raw: str | os.PathLike[str] | None, selection: Se
     if dataset not in readers:
         raise UsageError(f"unknown dataset {dataset!r}; choose from {', '.join(readers)}")
     if manifest := find_manifest(dataset):
-        selection = _complete(dataset, manifest, selection)
+        selection = complete_selection(dataset, manifest, selection)
+    return readers[dataset].load()(raw_path(dataset, raw), selection)
+
+
+def raw_path(dataset: str, raw: str | os.PathLike[str] | None) -> Path:
+    """The absolute path of a dataset's raw data: `raw`, or else the default."""
     path = Path(os.environ.get("GAZEPREP_RAW") or "raw", dataset) if raw is None else Path(raw)
-    return readers[dataset].load()(path.expanduser().resolve(), selection)
+    return path.expanduser().resolve()
 
 
-def _complete(dataset: str, manifest: Manifest, selection: Selection) -> Selection:
+def complete_selection(dataset: str, manifest: Manifest, selection: Selection) -> Selection:
     """The selection in canonical form, with the protocol's choices and the options' defaults filled in."""
     protocol = manifest.default_protocol if selection.protocol is None else selection.protocol
     if protocol not in manifest.protocols:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
 from gazeprep.errors import GazeprepError
@@ -46,7 +47,8 @@ class Release(ABC):
     name: ClassVar[str]  # the dataset's
     root: Path  # absolute
     selection: Selection  # with the protocol's choices filled in
-    patch_size: int | None = None  # set where the media are normalized patches, which allow the norm view alone
+    patch_size: int | None = None  # set where the media are normalized patches, which are not undistorted
+    is_partial: ClassVar[bool] = False  # whether its media hold only a region about the face, as a master does
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
     slow_checks: bool = False  # set by `check`: `read` adds the self-checks that are too slow for every build
     hints: Path | None = None  # set by `build`: a folder for what `read` learnt from media, to spare the next build
@@ -56,6 +58,10 @@ class Release(ABC):
     def origin(self) -> Path:
         """The path that stands for this copy of the data."""
         return self.own_data or self.root
+
+    def frames(self, table: Table) -> FrameReader:
+        """The frames of some of its rows, with the digests of their media."""
+        return FrameReader(table, self.root, with_digests=True)
 
     def still_has(self, source: Source) -> bool:
         """Whether a source is listed as it was. If not, its bad files betray a disk that has gone away."""

@@ -51,6 +51,7 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "screen": ((3, 3), float, np.nan),  # takes a pixel (x, y, 1) of the screen to the camera's frame
     "extrinsics": ((3, 4), float, np.nan),  # [R | t], from a frame that the recording's cameras share to this one's
     "pupils": ((2,), float, np.nan),  # the size of the subject's right and left pupil
+    "picture_to_media": ((3, 3), float, np.nan),  # the warp of patches that stand for the pictures that K is of
 }
 EXTRA = "extra/"  # prefix of further one-dimensional columns, float or text, that are carried into the store
 

@@ -44,6 +44,7 @@ def experiment(
     only: int | None = None,
     collect: bool = False,
     miniature: bool = False,
+    master: bool = False,
     detector_model: PathLike | None = None,
     landmarks: int | None = None,
     workers: int | None = None,
@@ -61,6 +62,7 @@ def experiment(
         only: Run this job alone, counted from 0.
         collect: Write the table from the jobs that are done.
         miniature: Run on a few synthetic faces.
+        master: Read each release once, into a master, and cut every store from that.
         detector_model, landmarks, workers, scheduler: As for `build`.
         device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
         progress: Whether to show progress bars.
@@ -77,9 +79,9 @@ def experiment(
     spec = ExperimentSpec(manifest, {name: value for name, value in detector.items() if value}, miniature)
     if only is not None and not 0 <= only < len(spec.jobs):
         raise UsageError(f"there is no job {only}: {spec.path.name} has jobs 0 to {len(spec.jobs) - 1}")
-    # Synthetic stores must never be taken for real ones.
-    folder = Path(out).expanduser().resolve() / ("miniature" if miniature else "")
-    stores = ExperimentStores(folder, raw, miniature, detector_model)
+    # Synthetic stores must never be taken for real ones, nor cuts from a master for builds from the raw data.
+    folder = Path(out).expanduser().resolve() / ("miniature" if miniature else "") / ("master" if master else "")
+    stores = ExperimentStores(folder, raw, miniature, detector_model, stores_of(spec.jobs) if master else [])
     stores.check_inputs(stores_of(spec.jobs))
     page, sheet, table = f"{spec.path.stem}.md", f"{spec.path.stem}.csv", f"experiment {spec.path.stem}"
     if not list_jobs and only is None:

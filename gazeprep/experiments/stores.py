@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from gazeprep._util.names import name_list
 from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
-from gazeprep.datasets.manifest import load_manifest
+from gazeprep.datasets.manifest import dataset_options, load_manifest
 from gazeprep.detect.packs import with_pack
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.experiments.off_axis import write_off_axis
 from gazeprep.experiments.spec import OFF_AXIS, StoreSpec
+from gazeprep.options import RowOptions
 from gazeprep.pipeline.build import build
 from gazeprep.pipeline.cluster import local_cluster
 from gazeprep.store.reader import Store, open_store
@@ -31,12 +34,14 @@ class ExperimentStores:
         raw: Holds a folder for each dataset; None stands for $GAZEPREP_RAW, else `raw`.
         miniature: Whether the raw data are synthetic, and made on demand.
         detector_model: The pack of the stores that use a detector, by name or folder.
+        from_masters: The stores that are cut from masters, and so decide which rows those hold.
     """
 
     folder: Path
     raw: PathLike | None
     miniature: bool
     detector_model: PathLike | None
+    from_masters: list[StoreSpec]
     _opened: dict[str, Store] = field(default_factory=dict)
 
     def open(self, spec: StoreSpec) -> Store:
@@ -70,9 +75,10 @@ class ExperimentStores:
 
     def update(self, specs: Sequence[StoreSpec], workers: int | None, scheduler: str | None, progress: bool) -> None:
         """Build or update each store, all on one cluster. A finished store without raw data stays as it is."""
+        masters = {master.name: master for master in map(self._master_of, specs) if master}
         to_build = []
-        for spec in specs:
-            if self._has_raw(spec.dataset) or not self.is_complete(spec):
+        for spec in [*masters.values(), *specs]:
+            if self._has_source(spec) or not self.is_complete(spec):
                 to_build.append(spec)
             else:
                 log.info("%s is used as it is: %s has no raw data.", self._path(spec), self._raw_folder(spec.dataset))
@@ -86,6 +92,8 @@ class ExperimentStores:
         if self.detector_model and "detector_model" in options:
             options["detector_model"] = self.detector_model
         raw = self._synthesize(spec.dataset) if self._is_synthetic(spec.dataset) else self._raw_folder(spec.dataset)
+        if master := self._master_of(spec):
+            raw = self._path(master)
         dataset = "custom" if spec.dataset == OFF_AXIS else spec.dataset
         self._opened.pop(spec.name, None)
         try:
@@ -97,6 +105,21 @@ class ExperimentStores:
                 f"{error}\nThat is from `gazeprep build`, which was to update {path}. For other data or another "
                 "detector, give the experiment another --out."
             ) from error
+
+    def _master_of(self, spec: StoreSpec) -> StoreSpec | None:
+        """The master that a store is cut from. It has the splits and subjects of all stores that read alike."""
+        if spec not in self.from_masters:
+            return None
+        reading = _reading(spec)
+        alike = [it.options for it in self.from_masters if (it.dataset, _reading(it)) == (spec.dataset, reading)]
+        for name in RowOptions.declared():
+            if all(name in options for options in alike):
+                reading[name] = sorted({one for options in alike for one in name_list(options[name]) or ()})
+        return StoreSpec(spec.dataset, reading | {"mode": "master"} | ({"size": 64} if self.miniature else {}))
+
+    def _has_source(self, spec: StoreSpec) -> bool:
+        master = self._master_of(spec)
+        return self._has_raw(spec.dataset) or bool(master and self.is_complete(master))
 
     def _path(self, spec: StoreSpec) -> Path:
         return self.folder / "stores" / f"{spec.name}.zarr"
@@ -125,3 +148,10 @@ class ExperimentStores:
             else:
                 synthesize(dataset, output.drafts / dataset, **load_manifest(dataset).synth.get("miniature", {}))
         return raw
+
+
+def _reading(spec: StoreSpec) -> dict[str, Any]:
+    """The options that decide which frames of a subject are read, and how."""
+    return {
+        name: it for name, it in spec.options.items() if name in ("protocol", "cameras", "stride", *dataset_options())
+    }

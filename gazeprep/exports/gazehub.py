@@ -18,10 +18,10 @@ from gazeprep.datasets.manifest import Exports
 from gazeprep.exports.formats import GAZEHUB_HEADERS, GazeHubOptions
 from gazeprep.exports.samples import Faces, Part, Samples
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, mirror_gaze, rotate
-from gazeprep.view_table import get_view
+from gazeprep.view_table import NormalizedCamera, get_view
 
 _EYES = ("eye_right", "eye_left")  # GazeHub's `left` and `right`, which are the picture's sides
-_DISTANCE_MM = 600  # GazeHub's; with its focal length of 960 at 224 px it frames the norm view exactly
+_FOCAL_PER_WIDTH = 960 / 224  # GazeHub's camera, which frames the usual normalized face from 600 mm
 _BATCH, _MOST_THREADS = 32, 8
 Fields = dict[str, list[str]]
 
@@ -135,9 +135,9 @@ def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str
     gaze, head = faces.label("gaze", part), faces.label("head", part)
     rotation, origin = store.read(f"{faces.view}/rotation", part.rows), store.read("camera/origin", part.rows)
     scale = np.ones((len(part), 3))
-    if get_view(faces.view).needs_pose:
+    if isinstance(camera := store.recipe.framing(get_view(faces.view)), NormalizedCamera):
         centre = store.read("detection/origin", part.rows) if store.recipe.detects else origin
-        scale[:, 2] = _DISTANCE_MM / np.linalg.norm(centre, axis=1)
+        scale[:, 2] = round(_FOCAL_PER_WIDTH * camera.millimetres, 9) / np.linalg.norm(centre, axis=1)
     origin = scale * rotate(rotation, origin)
     origin[part.mirrored] = mirror_gaze(origin[part.mirrored])
     values = [

@@ -35,8 +35,8 @@ class Decoded(NamedTuple):
     """
 
     pixels: Array
-    factor: int = 1
-    corner: tuple[int, int] = (0, 0)
+    factor: float = 1
+    corner: tuple[float, float] = (0, 0)
 
 
 class Frame(ABC):

@@ -101,8 +101,8 @@ class IdealFrame:
                 out_of_view = fold if out_of_view is None else np.maximum(out_of_view, fold)
             x, y = distort_on_plane(x, y, self.lens)
         rays[0], rays[1], rays[2] = x, y, 1
-        stored = (self.frame.upright_to_stored @ K)[:2] @ rays.reshape(3, -1)
-        stored = stored.clip(-_FAR, _FAR).astype(np.float32)
+        stored = (self.frame.upright_to_stored @ K) @ rays.reshape(3, -1)
+        stored = (stored[:2] / stored[2]).clip(-_FAR, _FAR).astype(np.float32)
         (left, top), (right, bottom) = stored.min(axis=1).tolist(), stored.max(axis=1).tolist()
         bounds, nodes = (left, top, right, bottom), stored.reshape(2, *grid.shape[1:])
 

@@ -7,21 +7,25 @@ from typing import Any
 
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import dataset_options
-from gazeprep.datasets.registry import make_selection, open_release
+from gazeprep.datasets.registry import make_selection
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import with_pack
-from gazeprep.errors import GazeprepError
+from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.options import BuildOptions, SelectionOptions
 from gazeprep.pipeline.cache import default_path, relatives
 from gazeprep.pipeline.cluster import connect
 from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.master import open_raw
 from gazeprep.pipeline.planner import Planner
 from gazeprep.pipeline.stamps import reader_hints
 from gazeprep.pipeline.update import Update
-from gazeprep.recipe import Recipe, RecipeOptions
+from gazeprep.recipe import Recipe
+from gazeprep.sharing.diff import diff
+from gazeprep.status import Status
 from gazeprep.store.card import info
+from gazeprep.store.command import options_of
 from gazeprep.store.existing import existing_store
-from gazeprep.store.reader import Store
+from gazeprep.store.reader import Store, open_store
 from gazeprep.store.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -35,11 +39,12 @@ def build(
 
     Args:
         dataset: The name of an installed dataset, such as "mpii", or "custom" for your own data.
-        raw: The release, or a folder a little above it. The default is $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
+        raw: The release, a folder a little above it, or a master store. The default is $GAZEPREP_RAW/<dataset>,
+            else raw/<dataset>.
         out: The store's folder. By default it is named after the recipe, under $GAZEPREP_CACHE, else stores/.
         progress: Whether to show progress bars.
         **given: The options below, and the dataset's own, such as `fov`. For a release of normalized patches, `mode`
-            and `size` default to "norm" and the patches' size.
+            and `size` default to "norm" and the patches' size; for a master, `size` and `codec` to 448 and "jpeg".
 
     Returns:
         The store's path.
@@ -47,17 +52,14 @@ def build(
     Raises:
         GazeprepError: The input is bad, or the update would lose rows. The message says what to do.
     """
-    own = dataset_options()
-    options = BuildOptions.of(given, others=own)
-    recipe = Recipe(dataset, eyes=options.eyes, **{name: getattr(options, name) for name in RecipeOptions.declared()})  # type: ignore[arg-type]
-    selection = make_selection(**{name: given.get(name) for name in (*SelectionOptions.declared(), *own)})
-    release = open_release(dataset, raw, selection)
-    if release.patch_size:
-        recipe = _for_patches(recipe, release, given.get("mode"), given.get("size"))
-    chosen = dict(vars(release.selection))
-    # The content of a file that an option names reaches the rows' digests, and its place must not matter.
-    kept = {name: it for name, it in chosen.pop("options").items() if it is not None and own[name].type != "path"}
-    recipe, pack = with_pack(replace(recipe, own_options=kept, **chosen).canonical(), options.detector_model)
+    given = {name: value for name, value in given.items() if value is not None}
+    model = open_store(given["like"]) if "like" in given else None
+    if model and model.recipe.dataset != dataset:
+        raise UsageError(f"{model.path} is a store of {model.recipe.dataset}, not of {dataset}")
+    given = (options_of(model.recipe) if model else {}) | given
+    options = BuildOptions.of(given, others=dataset_options())
+    release, recipe = _open(dataset, raw, given)
+    recipe, pack = with_pack(recipe, options.detector_model)
     path = Path(out).expanduser().resolve() if out else default_path(recipe, release.own_data)
 
     workspace = Workspace(path)
@@ -76,21 +78,48 @@ def build(
             Update(destination, cluster, plan, release.origin, progress, release, pack).run()
         card = info(path)
     log.log(logging.WARNING if card.bad_input else logging.INFO, "%s", card.summary())
+    if beyond := max(counts.get(Status.BEYOND_MASTER.label, 0) for counts in card.failed.values()):
+        log.warning("%d rows need more area or detail than %s has. The raw data would give them.", beyond, release.root)
+    if model:
+        difference = diff(path, model)
+        log.log(logging.INFO if difference.same else logging.WARNING, "Against --like:\n%s", difference)
     if options.strict and card.bad_input:
         raise GazeprepError(f"{path} is complete, but bad input cost it samples, and --strict is set")
     return path
 
 
-def _for_patches(recipe: Recipe, release: Release, mode: str | None, size: int | None) -> Recipe:
-    needs_frames = recipe.eyes or recipe.margin or recipe.box_noise or recipe.occlusion or recipe.detects
-    if needs_frames or mode not in (None, "norm"):
+def _open(dataset: str, raw: PathLike | None, given: dict[str, Any]) -> tuple[Release, Recipe]:
+    """The raw data, and the recipe that the given options mean for them."""
+    own = dataset_options()
+    given = Recipe.defaults_of(given.get("mode")) | given
+    recipe = BuildOptions.of(given, others=own).recipe(dataset)  # refuses wrong usage before any folder is read
+    selection = make_selection(**{name: given.get(name) for name in (*SelectionOptions.declared(), *own)})
+    release = open_raw(dataset, raw, selection)
+    if release.patch_size:
+        defaults = {"mode": "norm", "size": release.patch_size}
+        recipe = BuildOptions.of(defaults | given | {"undistort": False}, others=own).recipe(dataset)
+        recipe = replace(recipe, prenormalized=not release.is_partial)
+        _require_within_patches(recipe, release)
+    if release.is_partial and recipe.mode == "master":
+        raise UsageError(f"{release.root} has no more than a master would. `gazeprep convert` cuts a master down.")
+    chosen = dict(vars(release.selection))
+    # The content of a file that an option names reaches the rows' digests, and its place must not matter.
+    kept = {name: it for name, it in chosen.pop("options").items() if it is not None}
+    kept = {name: it for name, it in kept.items() if name not in own or own[name].type != "path"}
+    return release, replace(recipe, from_master=release.is_partial, own_options=kept, **chosen).canonical()
+
+
+def _require_within_patches(recipe: Recipe, release: Release) -> None:
+    if recipe.mode != "norm" or recipe.detects or recipe.box_noise or recipe.occlusion:
         raise GazeprepError(
             f"{release.root} is the pre-normalized release. Its patches are already warped, and it has no full frames, "
-            "intrinsics or face positions, so it cannot give crops, eye patches or detections. Build --mode norm from "
-            "it, or use the raw release."
+            "so it cannot give crops or detections. Build --mode norm from it, or use the raw release."
         )
-    size = size or release.patch_size or recipe.size
-    return replace(recipe, mode="norm", size=size, prenormalized=True, undistort=False)
+    if recipe.prenormalized and (recipe.eyes or recipe.canonical().norm_camera):
+        raise GazeprepError(
+            f"{release.root} has patches alone, which do not say where the eyes are or how far the face is. Put the "
+            "raw release's annotations and calibration beside them, and point --raw at the folder that holds both."
+        )
 
 
 def _require_same_recipe(store: Store, recipe: Recipe) -> None:

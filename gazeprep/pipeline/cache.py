@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from gazeprep._util.paths import cache_folder
 from gazeprep.errors import StoreError
 from gazeprep.pipeline.reuse import same_pixels
 from gazeprep.recipe import Recipe
@@ -18,7 +19,7 @@ def default_path(recipe: Recipe, own_data: Path | None) -> Path:
     name += f"-{_kind(recipe)}"
     if chosen := ",".join((recipe.splits or ()) + (recipe.subjects or ())):
         name += "+" + _slug(chosen)
-    return Path(os.environ.get("GAZEPREP_CACHE") or "stores", f"{name}.zarr").expanduser().resolve()
+    return (cache_folder() / f"{name}.zarr").resolve()
 
 
 def relatives(path: Path, recipe: Recipe) -> list[Store]:

@@ -9,13 +9,13 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
-from gazeprep.datasets.registry import open_release
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.losses import require_same_copy, settle_missing
+from gazeprep.pipeline.master import open_raw
 from gazeprep.pipeline.plan import NONE, Donor, Plan, new_rows
 from gazeprep.pipeline.reuse import can_give, candidates, open_donor, require_known_arrays, take_from
 from gazeprep.pipeline.stamps import Stamps
@@ -74,7 +74,7 @@ class Planner:
         theirs, ours, options = old.store.recipe, plan.recipe, self.options
         if options.accept_changes or (options.overwrite and options.drop_missing):
             return
-        if (theirs.dataset, theirs.prenormalized) != (ours.dataset, ours.prenormalized):
+        if theirs.differences(ours).keys() & {"dataset", "prenormalized", "from_master"}:
             return  # the media are of another kind
         is_origin = self.destination.is_origin(old.store, self.release.origin)
         if is_origin is not None or old.store.attrs.complete:
@@ -120,7 +120,7 @@ class Planner:
         own = self.release.selection.options | old.own_options
         selection = Selection(options=own, **{name: getattr(old, name) for name in names})
         try:
-            wider = open_release(old.dataset, self.release.origin, selection)
+            wider = open_raw(old.dataset, self.release.origin, selection)
         except GazeprepError:  # such as a subject that a table no longer has
             return raw
         found = survey(self.workers, wider, old, True, self.progress)

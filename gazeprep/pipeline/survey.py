@@ -8,7 +8,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
-from gazeprep.datasets.frames import CONTENT, FrameReader
+from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release, Source
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
 from gazeprep.errors import GazeprepError
@@ -94,7 +94,7 @@ def _survey_source(release: Release, with_stamps: bool, source: Source) -> Surve
     rows["digest"], rows["label_digest"] = row_digests(table)
     rows["source_row"] = np.arange(len(table))
     if with_stamps:
-        rows[list(CONTENT.names or ())] = FrameReader(table, release.root).stat_all()
+        rows[list(CONTENT.names or ())] = release.frames(table).stat_all()
         if (rows["media_size"] < 0).any():
             require_present(release, source)
     steps = np.diff(table["position"])

@@ -33,6 +33,7 @@ from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store
 log = logging.getLogger(__name__)
 _LIBRARIES = ("numpy", "opencv-python", "simplejpeg", "av", "numcodecs", "dask", "insightface", "onnxruntime")
 _BYTES_PER_VALUE = {"lz4": 0.98, "zstd": 0.85, "jpeg": 0.2}  # a little above what photographs take
+_MASTER_SHARE = 0.2  # much of a master's image is black, and the rest is mostly smooth
 _LABEL_BYTES = 5000  # a row's record and its share of the label arrays
 
 
@@ -149,6 +150,7 @@ class Update:
     def _require_space(self) -> None:
         plan, folder = self._plan, self._destination.workspace.folder
         row_bytes = 3 * sum(map(math.prod, plan.recipe.images.values())) * _BYTES_PER_VALUE[plan.recipe.codec]
+        row_bytes *= _MASTER_SHARE if plan.recipe.mode == "master" else 1
         on_this_disk = [donor.store.path.stat().st_dev == folder.stat().st_dev for donor in plan.donors]
         needed, size = float(len(plan.rows) * _LABEL_BYTES), plan.shard_size
         for start in range(0, len(plan.rows), size):
@@ -214,6 +216,8 @@ def _nothing_usable(assembly: Assembly, plan: Plan) -> str:
     message = f"no usable sample, so no store was written ({counts})"
     if assembly.problems:
         return f"{message}; for one, {assembly.problems[0].file} {assembly.problems[0].detail}"
+    if assembly.outcomes[Status.BEYOND_MASTER]:
+        return f"{message}. These views need more area or detail than the master or patches have: use the raw data."
     if assembly.outcomes[Status.NO_GEOMETRY] and not plan.recipe.detects:
         return f"{message}. The annotations do not say where the faces are: add --detector insightface."
     return message

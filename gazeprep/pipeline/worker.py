@@ -16,9 +16,11 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.durable import publish
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.release import Release
+from gazeprep.datasets.table import Table
 from gazeprep.detect.detector import load_detector
 from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
+from gazeprep.media.tiles import encode_tiled
 from gazeprep.pipeline.plan import Action
 from gazeprep.pipeline.records import record_path, write_record
 from gazeprep.pipeline.reuse import is_whole_shard
@@ -26,9 +28,9 @@ from gazeprep.pipeline.survey import require_present
 from gazeprep.pipeline.tasks import Task
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
-from gazeprep.store.codecs import encode_image, sealed_crc
+from gazeprep.store.codecs import JPEG_QUALITY, encode_image, seal, sealed_crc
 from gazeprep.store.reader import Store
-from gazeprep.store.schema import Column, chunk_file, crc_name
+from gazeprep.store.schema import Column, chunk_file, crc_name, source_array
 from gazeprep.store.shards import ShardWriter
 from gazeprep.views.cutting import Cut, Cutter
 from gazeprep.views.faces import ideal_table
@@ -71,7 +73,7 @@ def read_content(shared: tuple[Release, str], task: Task) -> Array:
     """The `datasets.frames.CONTENT` of each of a task's rows. `shared` is the release and the name of the build."""
     release, build = shared
     table = task.table(release, np.arange(len(task.rows)), build)
-    content = FrameReader(table, release.root, with_digests=True).read_all()
+    content = release.frames(table).read_all()
     for number in set(task.rows["source"][content["media_size"] < 0].tolist()):
         require_present(release, task.sources[number])
     return content
@@ -108,8 +110,8 @@ class _TaskWriter:
             self.arrays[name][:] = rows[name]
         relabelled = np.flatnonzero(rows["action"] == Action.RELABEL)
         if job.release and len(relabelled):
-            table = ideal_table(task.table(job.release, relabelled, job.scratch.name), job.recipe.undistort)
-            self._set(relabelled, annotation_arrays(table, job.recipe.dataset))
+            table = task.table(job.release, relabelled, job.scratch.name)
+            self._annotate(relabelled, table, ideal_table(table, job.recipe.undistort))
 
     def cuts(self) -> Generator[Cut, None, None]:
         """The cut of each row to decode, in turn; by then its labels are in `arrays`."""
@@ -119,8 +121,8 @@ class _TaskWriter:
             return
         table = task.table(job.release, rows, job.scratch.name)
         cutter = Cutter(table, job.recipe, load_detector(job.recipe.detector, job.pack))
-        self._set(rows, annotation_arrays(cutter.table, job.recipe.dataset))
-        self.frames = FrameReader(table, job.release.root, with_digests=True)
+        self._annotate(rows, table, cutter.table)
+        self.frames = job.release.frames(table)
         checked = None
         for index, (row, cut) in enumerate(zip(rows.tolist(), cutter.cut_all(self.frames), strict=True)):
             if cut.status == Status.MISSING_FILE:
@@ -153,10 +155,14 @@ class _TaskWriter:
                     if arrays[f"{name.partition('/')[0]}/status"][slot] != Status.OK:
                         continue
                     crcs = arrays[crc_name(name)]
-                    if images is None:
-                        chunk = self._copied_chunk(self.donors[number], name, old_row, int(crcs[slot]))
+                    if images is not None:
+                        chunk = self._encode(images[name], span.start + slot)
+                    elif self.donors[number].recipe.codec == job.recipe.codec:
+                        chunk = self.donors[number].encoded(name, old_row, int(crcs[slot]))
                     else:
-                        chunk = encode_image(images[name], job.recipe.codec)
+                        chunk = self._encode(
+                            self.donors[number].image(name, old_row, int(crcs[slot])), span.start + slot
+                        )
                     crcs[slot] = sealed_crc(chunk)
                     writer.add(slot, chunk)
             for writer in writers.values():
@@ -169,14 +175,21 @@ class _TaskWriter:
                 arrays[name][labelled] = values[labelled]
         write_record(record_path(job.records, shard), job.scratch / uuid.uuid4().hex, arrays)
 
+    def _annotate(self, rows: Array, table: Table, ideal: Table) -> None:
+        """`table` is as it was read, and `ideal` has its pixel coordinates in the ideal frame."""
+        self._set(rows, annotation_arrays(ideal, self.job.recipe.dataset))
+        as_read = {source_array(name): values for name, values in table.columns.items()}
+        self._set(rows, {name: values for name, values in as_read.items() if name in self.arrays})
+
+    def _encode(self, image: Array, row: int) -> bytes:
+        if (self.job.recipe.mode, self.job.recipe.codec) != ("master", "jpeg"):
+            return encode_image(image, self.job.recipe.codec)
+        # Views enlarge a picture that was small enough to keep whole, and halved colour would show in them.
+        return seal(encode_tiled(image, JPEG_QUALITY, full_colour=self.arrays["master/warp"][row, 0, 0] == 1))
+
     def _set(self, rows: Array | int, values: dict) -> None:
         for name, value in values.items():
             self.arrays[name][rows] = value
-
-    def _copied_chunk(self, donor: Store, name: str, row: int, crc: int) -> bytes:
-        if donor.recipe.codec == self.job.recipe.codec:
-            return donor.encoded(name, row, crc)
-        return encode_image(donor.image(name, row, crc), self.job.recipe.codec)
 
     def _link(self, name: str, rows: Array, draft: Path) -> bool:
         """Share the file, if the shard is exactly one of a donor's."""

@@ -22,10 +22,9 @@ from gazeprep.detect.packs import with_pack
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import channels_first
 from gazeprep.media.frame import Frame
-from gazeprep.options import DEFAULT_PACK
+from gazeprep.options import ContentOptions
 from gazeprep.prediction.faces import PredictedFace, write_faces
 from gazeprep.prediction.overlay import Overlay, is_overlay, overlay_names
-from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.training.checkpoint import Checkpoint, RunLike, build_options, open_run
 from gazeprep.training.devices import choose_device
@@ -129,8 +128,8 @@ class _Predictor:
     """Frames faces by the build options `framing`, and gathers a run's predictions for them in `result`."""
 
     def __init__(self, checkpoint: Checkpoint, framing: dict[str, Any], force: bool, device: str | None, patches: bool):
-        named = framing.pop("detector_model", DEFAULT_PACK)
-        self._recipe, pack = with_pack(Recipe("custom", **framing).canonical(), named)
+        options = ContentOptions.of(framing)
+        self._recipe, pack = with_pack(options.recipe("custom").canonical(), options.detector_model)
         self._view = matching_view(checkpoint, self._recipe, f"what {self._recipe.detector_model} frames", force)
         self._model, self._detector = (
             checkpoint.model(choose_device(device)),

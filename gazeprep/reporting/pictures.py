@@ -8,14 +8,14 @@ from gazeprep.geometry import crop_rotation, project, resize_warp, transform_pix
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 from gazeprep.store.reader import Store
-from gazeprep.view_table import FACE_VIEWS, get_view
+from gazeprep.view_table import FACE_VIEWS, MODES, get_view
 
 _WHITE, _PINK = (255, 255, 255), (255, 110, 220)
 
 
 def face_views(store: Store) -> list[str]:
     """The store's views that show the whole face."""
-    return [view for view in FACE_VIEWS if view in store.views]
+    return list(MODES[store.recipe.mode])
 
 
 def spread_rows(store: Store, count: int) -> Array:

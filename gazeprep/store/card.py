@@ -9,9 +9,11 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.paths import PathLike
+from gazeprep._util.progress import in_bytes
 from gazeprep.problems import Problem
 from gazeprep.recipe import Recipe
 from gazeprep.status import BAD_MEDIA, Status
+from gazeprep.store.command import command_for
 from gazeprep.store.reader import Store, open_store
 
 _PROBLEMS_SHOWN = 10
@@ -25,6 +27,8 @@ class Card:
     format_version: int
     recipe: dict[str, Any]
     fingerprint: str
+    command: str  # the one that builds such a store
+    bytes: int
     rows: int
     labelled: int  # rows with gaze
     good: dict[str, int]  # per view
@@ -69,6 +73,7 @@ class Card:
         entries = {
             "recipe": _settings(recipe),
             "fingerprint": f"{self.fingerprint} (format {self.format_version}, gazeprep {self.versions['gazeprep']})",
+            "size": in_bytes(self.bytes),
             "splits": _counts(self.splits),
             "subjects": _counts(self.subjects),
             "cameras": _counts(self.cameras),
@@ -79,7 +84,7 @@ class Card:
             for name, text in entries.items()
             if text
         )
-        return "\n".join([self.store, self.summary(), "", *body])
+        return "\n".join([self.store, self.summary(), "", f"{'command':<14}{self.command}", *body])
 
 
 def info(store: PathLike | Store) -> Card:
@@ -96,6 +101,8 @@ def info(store: PathLike | Store) -> Card:
         format_version=store.attrs.format_version,
         recipe=store.recipe.to_dict(),
         fingerprint=store.attrs.fingerprint,
+        command=command_for(store.recipe),
+        bytes=store.size(),
         rows=len(store),
         labelled=int(finite_rows(store.read("camera/gaze")).sum()),
         good={view: tally.pop(Status.OK.label, 0) for view, tally in statuses.items()},

@@ -329,6 +329,13 @@ class Store:
             last = self._last_chunk[name] = index, codecs.decode_labels(data, self.columns[name])
         return last[1]
 
+    def size(self) -> int:
+        """The bytes of the store's files that are there."""
+        if self.path.is_file():
+            return self.path.stat().st_size
+        paths = (self.path / name for name in self.file_names())
+        return sum(path.stat().st_size for path in paths if path.exists())
+
     def file_names(self) -> list[str]:
         """Every file of the store, the root's metadata last."""
         return [

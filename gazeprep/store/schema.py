@@ -24,7 +24,7 @@ CONVENTIONS = {
     "rotation": "camera to view; its transpose leads back",
     "warp": "ideal-frame pixels to patch pixels",
 }
-_FILL = {"float64": np.nan, "string": "", "uint8": Status.NOT_WRITTEN.value}
+_FILL = {"float64": np.nan, "string": "", "bool": False, "uint8": Status.NOT_WRITTEN.value}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Column:
         shape: The shape of one row.
     """
 
-    data_type: Annotated[str, msgspec.Meta(pattern=r"\A(string|float(32|64)|u?int(8|16|32|64))\Z")] = "float64"
+    data_type: Annotated[str, msgspec.Meta(pattern=r"\A(string|bool|float(32|64)|u?int(8|16|32|64))\Z")] = "float64"
     shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=1, le=1024)], ...], msgspec.Meta(max_length=2)] = ()
 
     @property
@@ -110,7 +110,23 @@ def label_columns(recipe: Recipe, extra: Mapping[str, str]) -> dict[str, Column]
         **{name: Column(shape=shape) for name, shape in shapes.items()},
         **LATER_COLUMNS,
         **{name: Column(data_type) for name, data_type in extra.items()},
+        **(_master_columns() if recipe.mode == "master" else {}),
     }
+
+
+def source_array(column: str) -> str:
+    """The array in which a master keeps a column of its reader's table, exactly as it was read."""
+    return column if column in ("subject", "recording", "camera_id", "split", "frame", "time") else f"source/{column}"
+
+
+def _master_columns() -> dict[str, Column]:
+    from gazeprep.datasets.table import COLUMNS  # imports OpenCV, which reading a store does not need
+
+    columns = {"master/frame_size": Column(shape=(2,))}
+    for name, (shape, kind, _) in COLUMNS.items():
+        if name not in ("media", "media_kind"):
+            columns[source_array(name)] = Column("string" if kind is object else np.dtype(kind).name, shape)
+    return columns
 
 
 def chunk_file(name: str, index: int, dimensions: int) -> str:

@@ -169,4 +169,6 @@ def build_options(run: RunLike, detector_model: PathLike | None = None, landmark
         "square": trained.square,
         "landmarks": landmarks or trained.landmarks,
     }
+    if trained.millimetres:
+        options |= {"norm_distance": 600, "norm_focal": 600 * trained.size / trained.millimetres}
     return {name: value for name, value in options.items() if value is not None}

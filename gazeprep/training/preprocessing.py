@@ -20,10 +20,12 @@ class Preprocessing:
     box: str
     square: str
     undistort: bool
+    millimetres: float | None = None  # the width that the normalized face shows, if its camera was chosen
 
     @classmethod
     def of(cls, recipe: Recipe, view: str) -> "Preprocessing":
         """That of one view of a store with this recipe."""
+        camera = recipe.norm_camera if get_view(view).needs_pose else None
         return cls(
             view,
             recipe.size,
@@ -34,6 +36,7 @@ class Preprocessing:
             recipe.box,
             recipe.square,
             recipe.undistort,
+            round(recipe.size * camera[1] / camera[0], 6) if camera else None,
         )
 
     @property
@@ -62,6 +65,7 @@ class Preprocessing:
     def mismatches(self, other: "Preprocessing") -> list[str]:
         """What would mislead a model trained on these patches that is shown the other's."""
         pairs: dict[str, tuple[object, object]] = {"view": (self.view, other.view), "size": (self.size, other.size)}
+        pairs["the width in millimetres"] = self.millimetres or "the usual", other.millimetres or "the usual"
         if not (self.detects and other.detects):
             if self.like_gt != other.like_gt:
                 pairs["detector"] = self.detector, other.detector

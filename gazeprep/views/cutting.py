@@ -18,6 +18,7 @@ from gazeprep.status import Status
 from gazeprep.views.damage import jitter_box, occluder, row_generator
 from gazeprep.views.faces import Face, annotated_face, expected_face, fitted_face, ideal_table
 from gazeprep.views.framing import frame_views, render_views
+from gazeprep.views.master import cut_master
 
 _EYE_PATCHES_PER_FACE = 4  # how many fit across a face
 
@@ -131,6 +132,9 @@ class Cutter:
 
     def _cut_views(self, row: int, ideal: IdealFrame, face: Face, arrays: dict[str, Any]) -> Cut:
         """Frame and render a face's views, and add their geometry and status to `arrays`."""
+        if self._recipe.mode == "master":
+            images, framed, status = cut_master(ideal, face, self._recipe)
+            return Cut(Status.OK, arrays | framed | {"master/status": status}, images)
         if self._framed is None:
             framed = frame_views(face, ideal.K, self._recipe)
         else:

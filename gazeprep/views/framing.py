@@ -6,10 +6,11 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import crop_rotation, crop_warp, norm_rotation, norm_warp, square_box, transform_pixels
-from gazeprep.media.ideal import IdealFrame
+from gazeprep.media.ideal import IdealFrame, Window
+from gazeprep.media.regions import PartialFrame
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
-from gazeprep.view_table import FaceBox, NormalizedCamera, get_view
+from gazeprep.view_table import FaceBox, NormalizedCamera, Surroundings, get_view
 from gazeprep.views.faces import Face
 
 _LEAST_COVERAGE = 0.1  # the share of a patch that must lie in the picture
@@ -30,7 +31,7 @@ def frame_views(face: Face, K: Array, recipe: Recipe) -> dict[str, Array]:
     """
     arrays: dict[str, Array] = {}
     for view in map(get_view, recipe.views):
-        match view.framing:
+        match recipe.framing(view):
             case FaceBox():
                 arrays.update(zip(view.geometry_arrays, frame_crop(face.bbox, K, recipe), strict=True))
             case NormalizedCamera(focal, width, distance):
@@ -38,6 +39,8 @@ def frame_views(face: Face, K: Array, recipe: Recipe) -> dict[str, Array]:
                 size = recipe.images[view.array("image")]
                 rotation = arrays[view.array("rotation")] = norm_rotation(centre, face.head)
                 arrays[view.array("warp")] = norm_warp(centre, rotation, K, focal * size[0] / width, distance, size)
+            case Surroundings():
+                pass  # it depends on the picture too, so `views.master` frames it
             case unknown:
                 assert_never(unknown)
     return arrays
@@ -92,7 +95,8 @@ def render_views(
     Returns:
         The RGB images (height, width, 3) of the views that are ok, by array name, and the status by view name.
     """
-    windows, statuses, sizes = {}, {}, recipe.images
+    windows: dict[str, Window] = {}
+    statuses, sizes = {}, recipe.images
     for view in map(get_view, recipe.views):
         if not all(np.isfinite(framed[name]).all() for name in view.geometry_arrays):
             statuses[view.name] = Status.NO_GEOMETRY
@@ -100,10 +104,16 @@ def render_views(
         warp, image, context = framed[view.array("warp")], view.array("image"), view.array("context")
         window = ideal.window(warp, sizes[image])
         statuses[view.name] = Status.OK if window.coverage >= _LEAST_COVERAGE else Status.OUTSIDE_PICTURE
-        if statuses[view.name] == Status.OK:
-            windows[image] = window
-            if context in sizes:
-                windows[context] = ideal.window(context_warp(warp, recipe), sizes[context])
+        if statuses[view.name] != Status.OK:
+            continue
+        own = {image: (window, warp)}
+        if context in sizes:
+            wider = context_warp(warp, recipe)
+            own[context] = ideal.window(wider, sizes[context]), wider
+        if isinstance(ideal.frame, PartialFrame) and not all(ideal.frame.holds(*it) for it in own.values()):
+            statuses[view.name] = Status.BEYOND_MASTER
+        else:
+            windows |= {name: window for name, (window, _) in own.items()}
     images = dict(zip(windows, ideal.render(list(windows.values())), strict=True)) if windows else {}
     if recipe.square == "pad" and "crop/image" in images:
         black_out_around(images["crop/image"], bbox, framed["crop/warp"])

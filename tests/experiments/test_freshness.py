@@ -155,3 +155,15 @@ def test_a_jittered_run_is_known_by_the_context_that_it_was_cut_from(run_build, 
     gazeprep.train(plain, tmp_path / "run", jitter=0.2, **TINY)
     with pytest.raises(GazeprepError, match="training samples differ"):
         gazeprep.train(painted, tmp_path / "run", jitter=0.2, **TINY)
+
+
+def test_with_a_master_the_raw_data_are_decoded_once_for_all_recipes(run_experiment, mpii, tmp_path):
+    rows = 'rows = [{ label = ["crop"] }, { label = ["norm"], build = { mode = "norm" }, train = { view = "norm" } }]'
+    (tmp_path / "own.toml").write_text(MANIFEST.replace('rows = [{ label = ["crop"] }]', rows))
+    first = run_experiment(master=True)
+    recipes = [
+        gazeprep.open_store(it.path).recipe for it in gazeprep.list_stores(tmp_path / "out/master/stores").stores
+    ]
+    assert sorted((it.mode, it.from_master) for it in recipes) == [("crop", True), ("master", False), ("norm", True)]
+    mpii.rename(tmp_path / "gone")  # the master is enough
+    assert run_experiment(master=True, raw=None) == first

@@ -1,166 +1,34 @@
-"""ETH-XGaze's raw release: 110 people before 18 cameras, as 24-megapixel pictures with one CSV row each.
+"""ETH-XGaze: 110 people before 18 cameras. There is a reader for each form in which a lab may have it.
 
-    data/train/subject0000/frame0000/cam00.JPG      and likewise for the test splits
-    data/annotation_train/subject0000.csv
-    calibration/cam_calibration/cam00.xml
-    data/annotation_updated/subject0000_update.csv  a separate download, with avg_cams_final/subject0000/cam00.xml
-
-A row holds the frame's folder, the picture's name, the screen pixel (2), the target (3), the head's rotation
-vector (3) and translation (3), and 68 landmarks (136). 3D values are camera-frame millimetres.
+raw.py                  the pictures, with their annotations and calibration
+patches.py              the normalized patches alone
+annotated_patches.py    the patches, with the annotations and calibration beside them
 """
 
 from pathlib import Path
 
-import numpy as np
-
-from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import BadFile
-from gazeprep.datasets.account import Account
-from gazeprep.datasets.calibration import read_opencv_calibration
-from gazeprep.datasets.files import Listing, holds_pictures, locate
-from gazeprep.datasets.layouts import find_root
-from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.self_checks import angle_check, median_check, reprojection_mm
-from gazeprep.datasets.table import Check, Table
-from gazeprep.datasets.text_tables import numbers_in, read_table
-from gazeprep.datasets.xgaze.common import CAMERAS, SUBJECT, XGazeRelease
+from gazeprep.datasets.files import Listing, locate
+from gazeprep.datasets.layouts import find_root, has_layout
+from gazeprep.datasets.manifest import load_manifest
+from gazeprep.datasets.release import Release, Selection
+from gazeprep.datasets.xgaze.annotated_patches import XGazeAnnotatedPatches
+from gazeprep.datasets.xgaze.common import SUBJECT
 from gazeprep.datasets.xgaze.patches import XGazePatches
-from gazeprep.errors import GazeprepError
-from gazeprep.geometry import rotvec_to_matrix
-from gazeprep.geometry.face_models import KEYPOINTS_OF_68, XGAZE_CENTRE, XGAZE_KEYPOINTS, eye_centres, pose_points
-
-_TURNED = [3, 6, 13]
-_PORTRAIT = [4, 5, 8, 9]
-# Fields in a row. Unlabelled rows leave the five gaze fields out; updated ones append 50 model points.
-_LABELLED, _UNLABELLED, _UPDATED = 149, 144, 249
-_UPDATED_FOLDER = "annotation_updated"
-_UPDATED_CAMERAS = "avg_cams_final"
+from gazeprep.datasets.xgaze.raw import XGaze
 
 
 def open_xgaze(raw: Path, selection: Selection) -> Release:
-    """The raw release or the pre-normalized one, whichever lies at `raw`."""
-    root, layout = find_root(raw, XGazeRelease.name)
-    return XGazePatches(root, selection) if layout == "patches" else XGaze(root, selection)
-
-
-class XGaze(XGazeRelease):
-    """The reader of ETH-XGaze's raw release."""
-
-    def _find_root(self, raw: Path) -> Path:
-        root = super()._find_root(raw)
-        if self.selection.options["annotations"] == "updated" and not locate(root, "data", _UPDATED_FOLDER).is_dir():
-            raise GazeprepError(
-                f"{root} has no data/{_UPDATED_FOLDER}. The updated annotations are a separate download: "
-                "see https://github.com/ut-vision/XGaze3D."
-            )
-        return root
-
-    def sources(self) -> list[Source]:
-        """One source for each annotation file, which is one subject in one split's folder."""
-        data = Listing(locate(self.root, "data"))
-        files: dict[tuple[str, str], Path] = {}
-        for name, folder in data.folders_like(f"(?!{_UPDATED_FOLDER})annotation_.+").items():
-            for file, path in Listing(folder).files_like(rf"{SUBJECT}\.csv").items():
-                files[file.removesuffix(".csv"), name.removeprefix("annotation_")] = path
-        if self.selection.options["annotations"] == "updated":
-            updates = Listing(data.child(_UPDATED_FOLDER)).files_like(rf"{SUBJECT}_updated?\.csv")
-            files |= {(file.partition("_")[0], "train"): path for file, path in updates.items()}
-        sources = []
-        for (subject, recording), path in sorted(files.items()):
-            if (split := self._split(subject, recording)) and self.selection.includes(subject, split):
-                has_pictures = holds_pictures(locate(data.path, recording, subject), r"frame\d+")
-                sources.append(Source((subject, recording), self._relative(path), has_pictures))
-        return sources
-
-    def _read(self, source: Source) -> Table:
-        subject, recording = source.prefix
-        path = self.root / source.file
-        updated = path.parent.name.lower() == _UPDATED_FOLDER
-        text = read_table(
-            path, ",", [_UPDATED] if updated else [_LABELLED, _UNLABELLED], 2, needed=slice(_LABELLED - 2)
-        )
-        folders, files = text.words
-        frame = numbers_in(folders, r"frame(\d{1,9})")
-        camera = numbers_in(files, r"cam(0\d|1[0-7])\.jpe?g")
-        withheld = text.numbers.shape[1] == _UNLABELLED - 2
-        labels, pose = (np.full((len(text), 5), np.nan), text.numbers) if withheld else np.hsplit(text.numbers, [5])
-        labels = np.where(labels.any(axis=1, keepdims=True), labels, np.nan)  # zeros would pass for a look at the lens
-        head, translation = rotvec_to_matrix(pose[:, :3]), pose[:, 3:6]
-        origin, target = head @ XGAZE_CENTRE + translation, labels[:, 2:]
-
-        account = self._open_account(frame, camera)
-        if self.selection.options["annotations"] == "updated" and recording == "train" and not updated:
-            account.lose(account.kept, path, "unreadable_annotations", f"has no counterpart in data/{_UPDATED_FOLDER}")
-        account.lose_faults(text)
-        detail = "does not begin with a frame and a camera, such as frame0000,cam00.JPG"
-        account.lose((frame < 0) | (camera < 0), path, "malformed_row", detail, text.lines)
-        account.settle_repeats(frame * len(CAMERAS) + camera, text.numbers, path, text.lines)
-        account.lose_impossible(origin, target, path, text.lines)
-        calibration = (_UPDATED_CAMERAS, subject) if updated else ("calibration", "cam_calibration")
-        K, lens, size, extrinsics = _read_cameras(locate(self.root, *calibration), camera, account)
-
-        rows = np.flatnonzero(account.kept)
-        rows = rows[np.lexsort((frame[rows], camera[rows]))]  # in key order already, which spares the table a copy
-        camera = camera[rows]
-        points = pose_points(XGAZE_KEYPOINTS, head[rows], translation[rows])
-        landmarks = pose[rows, 6:142].reshape(-1, 68, 2)
-        pictures = Listing(locate(self.root, "data", recording, subject))
-        base, true_names = self._relative(pictures.path), pictures.folders
-        table = Table.of(
-            len(rows),
-            subject=subject,
-            recording=recording,
-            camera_id=CAMERAS[camera],
-            frame=frame[rows],
-            split=self._split(subject, recording),
-            media=[f"{base}/{true_names.get(folders[i].lower(), folders[i])}/{files[i]}" for i in rows.tolist()],
-            size=size[camera],
-            turned=np.isin(camera, _TURNED),
-            K=K[camera],
-            lens=lens[camera],
-            extrinsics=extrinsics[camera],
-            head=head[rows],
-            origin=origin[rows],
-            target=target[rows],
-            keypoints=landmarks[:, KEYPOINTS_OF_68],
-            eyes=eye_centres(points),
-            landmarks=landmarks,
-            screen_target=labels[rows, :2],
-        )
-        return account.close(table, _checks(f"{subject}/{recording}", table, points, camera))
-
-
-def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array, Array, Array, Array]:
-    """K, lens, size and extrinsics by camera number. A bad file costs its own camera's rows."""
-    K, lens, size = np.zeros((len(CAMERAS), 3, 3)), np.zeros((len(CAMERAS), 5)), np.zeros((len(CAMERAS), 2), int)
-    extrinsics = np.full((len(CAMERAS), 3, 4), np.nan)
-    for number in np.unique(camera[account.kept]).tolist():
-        try:
-            calibration = read_opencv_calibration(locate(folder, f"{CAMERAS[number]}.xml"))
-        except BadFile as error:
-            account.lose_file(error, "unreadable_calibration", camera == number)
-            continue
-        K[number], lens[number] = calibration.K, calibration.lens
-        size[number] = calibration.size or ((4000, 6000) if number in _PORTRAIT else (6000, 4000))
-        if calibration.extrinsics is not None:
-            extrinsics[number] = calibration.extrinsics
-    return K, lens, size, extrinsics
-
-
-def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Check]:
-    misfit = reprojection_mm(points, table["keypoints"], table["K"], table["lens"])
-    checks = median_check("face model against landmarks", where, misfit, 20, "mm", True)
-    # Landmarks can be poor throughout in a steep view, so one camera alone only warns.
-    name = "face model against landmarks in the worst camera"
-    by_camera = [
-        check
-        for number in np.unique(camera)
-        for check in median_check(name, f"{where}/{CAMERAS[number]}", misfit[camera == number], 20, "mm", False)
-    ]
-    checks += sorted(by_camera, key=lambda check: check.value)[-1:]
-    labelled = np.isfinite(table["gaze"][:, 0])
-    gaze, facing = table["gaze"][labelled], -table["head"][labelled, :, 2]
-    return checks + angle_check("gaze against the face's direction", where, gaze, facing, 60, False)
+    """The reader of what lies at `raw`. Pictures come before patches."""
+    root, layout = find_root(raw, XGaze.name)
+    if layout == "patches":
+        return XGazePatches(root, selection)
+    data = Listing(locate(root, "data"))
+    if not any(Listing(split).folders_like(SUBJECT) for split in data.folders_like("(?!annotation_).*").values()):
+        folders = [root, *Listing(root).folders_like(".*").values()]
+        patches = [it for it in folders if has_layout(Listing(it), load_manifest(XGaze.name).layouts["patches"])]
+        if patches:  # of xgaze_224 and xgaze_448, the finer
+            return XGazeAnnotatedPatches(root, selection, root if root in patches else patches[-1])
+    return XGaze(root, selection)
 
 
 READER = open_xgaze
