@@ -22,7 +22,7 @@ from support.stores import flip_byte
 from support.training_kit import TINY, TINY_FLAGS, one_thread  # noqa: F401
 
 # `fetch` writes only into InsightFace's own folder, and is tested with the detector.
-WITHOUT_OUTPUT = {"info", "check", "diff", "fetch"}
+WITHOUT_OUTPUT = {"ls", "info", "check", "diff", "fetch"}
 DETECTOR = "--fov 60 --detector-model {pack} --landmarks 5"
 CASES = [
     "build mpii --raw {raw} --size 32 --out s.zarr --scheduler {cluster}",

@@ -43,7 +43,8 @@ def row_digests(table: Table) -> tuple[Array, Array]:
 
     later_texts = [name for name in later if table[name].dtype.kind in "OU"]
     if later_numbers := [name for name in later if name not in later_texts]:
-        numbers = np.concatenate([numbers, _single_precision(table, later_numbers)], axis=1)
+        seconds = (table["timestamp"][:, None] % 60).astype(np.float32)  # single precision has only its minutes
+        numbers = np.concatenate([numbers, _single_precision(table, later_numbers), np.nan_to_num(seconds)], axis=1)
     names = ascii([*later, *extra]).encode()
     texts = _as_text(table, ["frame", *later_texts, *extra])
     label_digests = [

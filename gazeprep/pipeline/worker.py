@@ -30,7 +30,7 @@ from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.store.codecs import JPEG_QUALITY, encode_image, seal, sealed_crc
 from gazeprep.store.reader import Store
-from gazeprep.store.schema import Column, chunk_file, crc_name, source_array
+from gazeprep.store.schema import Column, chunk_file, crc_name, source_array, view_of
 from gazeprep.store.shards import ShardWriter
 from gazeprep.views.cutting import Cut, Cutter
 from gazeprep.views.faces import ideal_table
@@ -152,7 +152,7 @@ class _TaskWriter:
             for slot, (action, number, old_row) in enumerate(rows[["action", "donor", "donor_row"]].tolist()):
                 images = next(cuts).images if action == Action.DECODE else None
                 for name, writer in writers.items():
-                    if arrays[f"{name.partition('/')[0]}/status"][slot] != Status.OK:
+                    if arrays[f"{view_of(name)}/status"][slot] != Status.OK:
                         continue
                     crcs = arrays[crc_name(name)]
                     if images is not None:

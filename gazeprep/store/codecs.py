@@ -60,11 +60,14 @@ def encode_image(image: Array, codec: str) -> bytes:
     """An (H, W, 3) uint8 RGB image as a chunk, with its checksum."""
     if codec == "jpeg":
         return seal(encode_jpeg(image))
-    image = np.ascontiguousarray(image)
-    payload = blosc.compress(image, codec.encode(), _BLOSC_LEVEL, blosc.NOSHUFFLE)
-    if codec == "lz4" and len(payload) > (1 - _LEAST_LZ4_SAVING) * image.nbytes:
-        payload = blosc.compress(image, b"lz4", 0, blosc.NOSHUFFLE)  # level 0: Blosc's header, then the pixels
-    return seal(payload)
+    level = 0 if codec == "lz4" and not _is_worth_lz4(image) else _BLOSC_LEVEL  # 0: Blosc's header, then the pixels
+    return seal(blosc.compress(np.ascontiguousarray(image), codec.encode(), level, blosc.NOSHUFFLE))
+
+
+def _is_worth_lz4(image: Array) -> bool:
+    """Judged by every eighth row, which spares most photographs a compression that would be thrown away."""
+    sample = np.ascontiguousarray(image[::8])
+    return len(blosc.compress(sample, b"lz4", _BLOSC_LEVEL, blosc.NOSHUFFLE)) <= (1 - _LEAST_LZ4_SAVING) * sample.nbytes
 
 
 def is_plain_image(header: bytearray, pixels: Array, sealed: bytearray, crc: int) -> bool:

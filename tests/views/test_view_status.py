@@ -23,9 +23,9 @@ def assert_only_the_first_row_is_cut(table, recipe, view):
 @pytest.mark.parametrize("box_noise", [0, 0.05])
 def test_a_box_without_intrinsics_has_no_geometry(box_noise):
     table = Table.of(2, frame=[0, 1], K=[K, K * np.nan], bbox=[16, 16, 48, 48])
-    assert_only_the_first_row_is_cut(table, Recipe("custom", "crop", 32, box_noise=box_noise), "crop")
+    assert_only_the_first_row_is_cut(table, Recipe("custom", mode="crop", size=32, box_noise=box_noise), "crop")
 
 
 def test_a_ready_made_patch_without_a_rotation_has_no_geometry():
     table = Table.of(2, frame=[0, 1], size=(64, 64), camera_to_norm=[np.eye(3), np.eye(3) * np.nan])
-    assert_only_the_first_row_is_cut(table, Recipe("xgaze", "norm", 32, prenormalized=True), "norm")
+    assert_only_the_first_row_is_cut(table, Recipe("xgaze", mode="norm", size=32, prenormalized=True), "norm")

@@ -44,7 +44,7 @@ def test_normalized_views_show_the_documented_width_about_their_own_centre(seed)
 def test_a_new_view_takes_only_a_record(monkeypatch):
     monkeypatch.setitem(VIEWS, "eye_region", View("eye_region", NormalizedCamera(focal=500, width=100, distance=400)))
     monkeypatch.setitem(MODES, "norm", ("eye_region",))
-    recipe, face = Recipe("custom", "norm", 64, eyes=(60, 36)), random_face(0)
+    recipe, face = Recipe("custom", mode="norm", size=64, eyes=(60, 36)), random_face(0)
     assert recipe.images["eye_region/image"] == (64, 64)
     assert_shows(frame_views(face, K, recipe), "eye_region", face.origin, 80, (64, 64))
 
