@@ -4,6 +4,8 @@ from .datasets.check import check as check
 from .detect.packs import fetch as fetch
 from .errors import GazeprepError as GazeprepError
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.results import fold_table as fold_table
+from .evaluation.score import score as score
 from .experiments.experiment import experiment as experiment
 from .exports.export import export as export
 from .geometry import crop_rotation as crop_rotation

@@ -15,7 +15,7 @@ import numpy as np
 
 import gazeprep
 from gazeprep.datasets.manifest import load_manifest
-from gazeprep.evaluation.scoring import Score
+from gazeprep.evaluation.report import Score
 from gazeprep.experiments.off_axis import write_off_axis
 from gazeprep.geometry import angle_between, rotate
 from gazeprep.pipeline.cluster import local_cluster

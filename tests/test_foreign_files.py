@@ -37,6 +37,7 @@ CASES = [
     "synth mpii . --subjects 1 --frames 1 --scale 0.1",
     "train {store} --out . --epochs 1 " + " ".join(TINY_FLAGS),
     "evaluate {run} {xgaze} --out . --leaderboard board.txt --force",
+    "score {predictions} {store} --out .",
     "predict {run} {picture} --out . " + DETECTOR,
     "contact fit {lab.run} {lab.store} --out detector",
     "contact predict {lab.run} {fitted} {lab.store} --out labels.csv",
@@ -95,8 +96,10 @@ def inputs(stock, lab, cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     (folder / "own.toml").write_text(MANIFEST)
     gazeprep.contact.fit(lab.run, lab.store, folder / "fitted")
-    test_subjects = load_manifest("xgaze")["splits"]["test"]
+    test_subjects = load_manifest("xgaze").splits["test"]
     xgaze = gazeprep.synthesize("xgaze", folder / "xgaze", subjects=test_subjects, frames=1, scale=0.05)
+    key = gazeprep.open_store(stock.store())["key"][0]
+    (folder / "predictions.csv").write_text(f"key,gaze_pitch_deg,gaze_yaw_deg\n{key},1,2\n")
     return {
         "raw": stock.raw("mpii"),
         "store": stock.store(),
@@ -105,6 +108,7 @@ def inputs(stock, lab, cluster, tmp_path_factory):
         "picture": min(stock.raw("mpii").rglob("*.jpg")),
         "manifest": folder / "own.toml",
         "fitted": folder / "fitted",
+        "predictions": folder / "predictions.csv",
         "lab": lab,
         "cluster": cluster,
     }

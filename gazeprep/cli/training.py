@@ -1,4 +1,4 @@
-"""Commands that train and use the reference model."""
+"""Commands that train and use the reference model, and score any model."""
 
 from typing import Any
 
@@ -11,12 +11,23 @@ from gazeprep.cli.options import (
     given,
     intrinsics_options,
     json_option,
+    options,
     show,
     stores_argument,
 )
+from gazeprep.evaluation.options import FrameOptions
 from gazeprep.experiments import DEFAULT_FOLDER
 from gazeprep.options import SelectionOptions, WorkerOptions
 from gazeprep.training.options import FoldOptions, InferenceOptions, TrainOptions
+
+_result_options = options(
+    click.option(
+        "--against-store", "against_stores", multiple=True, metavar="STORE", help="Its stores, if they differ."
+    ),
+    click.option(
+        "--leaderboard", metavar="FILE", help="Write the submission file for the dataset's evaluation server."
+    ),
+)
 
 
 @click.command()
@@ -33,14 +44,28 @@ def train(stores: tuple[str, ...], out: str, **values: Any) -> None:
 @stores_argument
 @declared(FoldOptions)
 @click.option("--against", metavar="RUN", help="Compare with this run, on the keys that both score.")
-@click.option("--against-store", "against_stores", multiple=True, metavar="STORE", help="Its stores, if they differ.")
-@click.option("--leaderboard", metavar="FILE", help="Write the submission file for the dataset's evaluation server.")
+@_result_options
 @click.option("--out", metavar="DIR", help="For scores, predictions and plots.  [default: RUN/evaluation]")
 @declared(InferenceOptions)
 @json_option
 def evaluate(run: str, stores: tuple[str, ...], as_json: bool, **values: Any) -> None:
     """Report a run's errors; by default on the subjects that it was not trained on."""
     show(gazeprep.evaluate(run, stores, **given(values)), as_json)
+
+
+@click.command()
+@click.argument("predictions")
+@stores_argument
+@declared(FrameOptions)
+@declared(FoldOptions)
+@click.option("--against", metavar="PREDICTIONS", help="Compare with these, on the keys that both score.")
+@_result_options
+@click.option("--out", metavar="DIR", help="Write scores, predictions and plots there.")
+@click.option("--force", is_flag=True, help="Write the submission file although pictures or predictions are missing.")
+@json_option
+def score(predictions: str, stores: tuple[str, ...], as_json: bool, **values: Any) -> None:
+    """Report the errors of any program's PREDICTIONS: a table with a key and a gaze in each row."""
+    show(gazeprep.score(predictions, stores, **given(values)), as_json)
 
 
 @click.command()
@@ -77,4 +102,4 @@ def experiment(manifest: str, as_json: bool, **values: Any) -> None:
     show(gazeprep.experiment(manifest, **given(values)), as_json)
 
 
-COMMANDS = [train, evaluate, predict, experiment]
+COMMANDS = [train, evaluate, score, predict, experiment]

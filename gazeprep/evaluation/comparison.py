@@ -1,13 +1,13 @@
-"""Two runs on the samples that both could score."""
+"""Two models on the samples that both could score."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.stats import wilcoxon
 
 from gazeprep.errors import GazeprepError
+from gazeprep.evaluation.matching import occurrences
 from gazeprep.evaluation.scoring import ScoredPredictions
 from gazeprep.geometry import angle_between
 
@@ -16,17 +16,17 @@ _SAME_LABEL = 1e-6  # radians
 
 @dataclass(frozen=True)
 class Comparison:
-    """Pairs are (this run, the other), and errors are gaze errors in degrees."""
+    """Pairs are (this model, the other), and errors are gaze errors in degrees."""
 
     other_run: str
     other_store: str
     common: int
-    only: tuple[int, int]  # samples that one run alone scored
+    only: tuple[int, int]  # samples that one model alone scored
     gaze_degrees: tuple[float, float]
     subjects: dict[str, tuple[float, float]]
     better: tuple[int, int]  # for how many subjects
     wilcoxon_p: float  # two-sided signed-rank test over the subjects' means; NaN if none differs
-    trained_on: list[str]  # subjects that either run was trained on
+    trained_on: list[str]  # subjects that either model was trained on
 
     def __str__(self) -> str:
         lines = [
@@ -42,25 +42,27 @@ class Comparison:
 
 
 def compare(ours: ScoredPredictions, theirs: ScoredPredictions) -> Comparison:
-    """Compare two runs on the keys that both have scored.
+    """Compare two models on the keys that both have scored.
 
     Raises:
         GazeprepError: There are no such keys, or the two stores have different labels under them.
     """
-    scored = [np.flatnonzero(np.isfinite(side.gaze_error)) for side in (ours, theirs)]
-    _, *shared = np.intersect1d(ours.read("key")[scored[0]], theirs.read("key")[scored[1]], True, True)
-    here, there = scored[0][shared[0]], scored[1][shared[1]]
+    from scipy.stats import wilcoxon  # slow to import
+
+    scored = [_scored_samples(side) for side in (ours, theirs)]
+    pairs = scored[0].merge(scored[1], on=["key", "occurrence"], suffixes=("_here", "_there"))
+    here, there = pairs["place_here"].to_numpy(), pairs["place_there"].to_numpy()
     both = f"{ours.store.path} and {theirs.store.path}"
     if not len(here):
-        raise GazeprepError(f"{both} have no scored key in common, so the runs cannot be compared")
+        raise GazeprepError(f"{both} have no scored key in common, so the models cannot be compared")
     if angle_between(ours.read("camera/gaze")[here], theirs.read("camera/gaze")[there]).max() > _SAME_LABEL:
-        raise GazeprepError(f"{both} have different labels under the same keys, so the runs cannot be compared")
+        raise GazeprepError(f"{both} have different labels under the same keys, so the models cannot be compared")
 
-    errors = pd.DataFrame({"here": ours.gaze_error[here], "there": theirs.gaze_error[there]})
-    means = errors.groupby(ours.subject[here]).mean()
-    gain = means["there"] - means["here"]
+    errors = pairs[["gaze_degrees_here", "gaze_degrees_there"]]
+    means = errors.groupby(pairs["subject_here"], observed=True).mean()
+    gain = means["gaze_degrees_there"] - means["gaze_degrees_here"]
     return Comparison(
-        other_run=str(theirs.checkpoint.path.parent),
+        other_run=theirs.name,
         other_store=str(theirs.store.path),
         common=len(here),
         only=(len(scored[0]) - len(here), len(scored[1]) - len(here)),
@@ -70,3 +72,9 @@ def compare(ours: ScoredPredictions, theirs: ScoredPredictions) -> Comparison:
         wilcoxon_p=float(wilcoxon(gain).pvalue) if gain.any() else math.nan,
         trained_on=sorted({*ours.score.trained_on, *theirs.score.trained_on} & set(means.index)),
     )
+
+
+def _scored_samples(side: ScoredPredictions) -> pd.DataFrame:
+    """A sample is known by its key and, where lists repeat it, by how often it has come before."""
+    samples = side.errors.assign(occurrence=occurrences(side.rows), place=np.arange(len(side.rows)))
+    return samples.dropna(subset="gaze_degrees").reset_index()

@@ -56,8 +56,17 @@ def leaderboard_split(store: Store, force: bool) -> str:
     return manifest.leaderboard_split
 
 
-def write_leaderboard(scored: ScoredPredictions, output: Output) -> Leaderboard:
-    """Draft a line `pitch,yaw` for each row: radians in the normalized frame of the annotated pose."""
+def write_leaderboard(scored: ScoredPredictions, output: Output, force: bool) -> Leaderboard:
+    """Draft a line `pitch,yaw` for each row: radians in the normalized frame of the annotated pose.
+
+    Raises:
+        GazeprepError: A good row has no prediction, and `force` is off.
+    """
+    if scored.missing.any() and not force:
+        raise GazeprepError(
+            f"{scored.name} has no prediction for {scored.missing.sum()} test rows, such as "
+            f"{scored.errors.index[scored.missing.argmax()]}. Add --force to give them the head's direction."
+        )
     head = scored.read("camera/head")
     if scored.store.recipe.prenormalized:
         rotation = scored.read("norm/rotation")
@@ -69,7 +78,7 @@ def write_leaderboard(scored: ScoredPredictions, output: Output) -> Leaderboard:
 
     # Subjects as the official split file lists them, then frame by frame. A store goes camera by camera.
     listed = load_manifest(scored.store.recipe.dataset).splits[scored.selection.spans[0].split]
-    official = lookup(scored.subject, np.array(listed, object))
+    official = lookup(scored.read("subject"), np.array(listed, object))
     order = np.lexsort((scored.read("camera_id").astype(str), scored.read("frame"), official))
     order = order[official[order] >= 0]
     np.savetxt(output.draft(output.main), pitchyaw[order], "%.8f", ",")

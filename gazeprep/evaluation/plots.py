@@ -18,7 +18,8 @@ def covariates(scored: ScoredPredictions) -> dict[str, Array]:
     head, origin = scored.read("camera/head"), scored.read("camera/origin")
     pitchyaw = head_to_pitchyaw(head)
     rolled = transpose(pitchyaw_to_head(pitchyaw)) @ head
-    ray = np.where(np.isnan(origin), scored.read(f"{scored.view}/rotation")[:, 2], origin)
+    view = scored.frame if scored.frame in scored.store.views else scored.store.views[0]
+    ray = np.where(np.isnan(origin), scored.read(f"{view}/rotation")[:, 2], origin)
     angles = {
         "head pitch": pitchyaw[:, 0],
         "head yaw": pitchyaw[:, 1],
@@ -37,13 +38,15 @@ def binned(angle: Array, error: Array) -> tuple[Array, Array, Array]:
 
 
 def plot_errors(sides: list[ScoredPredictions], path: Path) -> None:
-    """Draw the gaze errors of one run, or of two, against the `covariates`, into the picture `path`."""
+    """Draw the gaze errors of one model, or of two, against the `covariates`, into the picture `path`."""
     figure = Figure(figsize=(13, 3.6), layout="constrained")
     panels = figure.subplots(1, 4, sharey=True)
     for scored in sides:
-        label = f"{scored.checkpoint.path.parent.name} ({scored.view})".replace("$", r"\$").lstrip("_")
+        label = f"{Path(scored.name).name} ({scored.frame})".replace("$", r"\$").lstrip("_")
         for axes, (name, angle) in zip(panels, covariates(scored).items(), strict=True):
-            axes.errorbar(*binned(angle, scored.gaze_error), marker="o", markersize=3, label=label)
+            axes.errorbar(
+                *binned(angle, scored.errors["gaze_degrees"].to_numpy()), marker="o", markersize=3, label=label
+            )
             axes.set_xlabel(f"{name} (°)")
             axes.grid(alpha=0.3)
     panels[0].set(ylabel="gaze error (°), mean and standard error", ylim=0)

@@ -1,11 +1,9 @@
-"""A run's predictions on one store, set against its labels in the camera frame."""
+"""Predictions for one store, set against its labels in the camera frame."""
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,170 +11,216 @@ import pandas as pd
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.manifest import find_manifest
-from gazeprep.geometry import angle_between, geodesic_distance, rotate, rotvec_to_matrix, transpose
+from gazeprep.errors import GazeprepError
+from gazeprep.evaluation.matching import match
+from gazeprep.evaluation.mistakes import MOST_SAMPLES, Mistake, find_mistake
+from gazeprep.evaluation.options import FRAMES
+from gazeprep.evaluation.predictions import PredictionSource, frame_rotations, has_frame
+from gazeprep.evaluation.report import Score
+from gazeprep.geometry import (
+    angle_between,
+    geodesic_distance,
+    mirror_gaze,
+    mirror_rotation,
+    point_of_gaze,
+    rotate,
+    rotvec_to_matrix,
+    transpose,
+    unit,
+)
 from gazeprep.status import Status
+from gazeprep.store.folds import protocol_folds
 from gazeprep.store.reader import Store
-from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.columns import POSE_COLUMNS, pose_cells
-from gazeprep.training.inference import infer
-from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import TestSelection, names_in, rows_in
+from gazeprep.training.selection import TestSelection
 
 PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
-
-
-@dataclass(frozen=True)
-class Score:
-    """The errors on one store's test rows. They are means in degrees, and NaN where nothing could be scored."""
-
-    store: str
-    dataset: str
-    protocol: str | None
-    selection: str
-    preprocessing: str
-    rows: int
-    scored: int
-    left_out: dict[str, int]  # of the rows, by reason
-    without_row: dict[str, int]  # these subjects' frames that never entered the store, by reason
-    trained_on: list[str]  # subjects among the rows
-    gaze_degrees: float
-    head_degrees: float
-    head_degrees_without_offset: float  # across datasets whose face models have a known offset
-    gaze_degrees_over_subjects: float
-    baselines: dict[str, float]
-    subjects: dict[str, dict[str, float]]
-    notes: list[str]
-
-    def __str__(self) -> str:
-        lines = [
-            f"{self.store}: {self.dataset}, protocol {self.protocol or 'none'}, {self.selection}; {self.preprocessing}",
-            f"  {self.scored} of {self.rows} rows scored",
-        ]
-        for title, counts in (("left out", self.left_out), ("frames without a row", self.without_row)):
-            if counts:
-                lines.append(f"  {title}: " + ", ".join(f"{reason} {count}" for reason, count in counts.items()))
-        if self.scored:
-            beside = {
-                "mean of subjects": self.gaze_degrees_over_subjects,
-                "always the mean gaze": self.baselines["mean_gaze"],
-                "the head's direction": self.baselines["head_direction"],
-            }
-            lines.append(_line("gaze", self.gaze_degrees, beside))
-        if not math.isnan(self.head_degrees):
-            beside = {"without the models' offset": self.head_degrees_without_offset, "PnP": self.baselines["pnp_head"]}
-            lines.append(_line("head", self.head_degrees, beside))
-        table = pd.DataFrame.from_dict(self.subjects, orient="index").rename(
-            columns=lambda name: name.removesuffix("_degrees")
-        )
-        text = table.rename_axis(columns="subject").to_string(na_rep="-", float_format="{:.2f}°".format, col_space=8)
-        lines += [f"  {line}" for line in text.splitlines()]
-        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
-
-
-def _line(name: str, error: float, beside: dict[str, float]) -> str:
-    known = ", ".join(f"{title} {value:.2f}°" for title, value in beside.items() if not math.isnan(value))
-    return f"  {name} error {error:.2f}°" + (f" ({known})" if known else "")
+_SCREEN_COLUMNS = ("screen_x_px", "screen_y_px", "screen_error_px", "screen_error_cm")
+_ERRORS = ["gaze_degrees", "head_degrees", "screen_px", "screen_cm"]
+_KEY_FAULTS = {
+    "missing": "test samples have no prediction, and are not scored",
+    "doubled": "predictions repeat another, and count once",
+    "unknown": "keys are not in the store, and are not scored",
+    "outside": "predictions are for rows outside this selection, and are not scored",
+}
 
 
 class ScoredPredictions:
-    """A run's predictions for the N test rows of a store. Arrays are NaN where a row failed or has no label.
+    """A source's predictions for the N test samples of a store. Arrays are NaN where a sample has none, or no label.
 
     Attributes:
-        gaze, head: (N, 3) and (N, 3, 3), in the camera frame.
-        gaze_error, head_error: (N,) in degrees.
-        subject, status: (N,), the latter in the view that the run saw.
+        name: The source's.
+        frame: The one that the predictions were given in.
+        gaze, head: (N, 3) and (N, 3, 3), in the camera frame and never mirrored.
+        status: (N,) Each sample's status in that frame's view, or else in the store.
+        missing: (N,) Whether a sample has no prediction, though nothing is wrong with its row.
+        point: (N, 2) The predicted point of gaze, in pixels of the screen.
+        errors: By key: `subject`, `gaze_degrees`, `head_degrees`, `screen_px` and `screen_cm`.
+
+    Raises:
+        GazeprepError: A key has predictions that differ, or no prediction is for a test sample.
     """
 
-    def __init__(self, checkpoint: Checkpoint, selection: TestSelection, **inference_options: Any):
-        self.checkpoint, self.selection, self.store, self.rows = (
-            checkpoint,
-            selection,
-            selection.store,
-            rows_in(selection.spans),
-        )
-        splits, subjects = names_in(selection.spans)
-        found = infer(checkpoint, self.store, split=splits, subjects=subjects, **inference_options)
-        self.view, places = found.view, np.searchsorted(self.rows, found.rows)
-        self.gaze, self.head = np.full((len(self.rows), 3), np.nan), np.full((len(self.rows), 3, 3), np.nan)
-        self.gaze[places], self.head[places] = found.gaze, found.head
-        self.subject, self.status = self.read("subject"), self.read(f"{self.view}/status")
-        self.gaze_error = np.degrees(angle_between(self.gaze, self.read("camera/gaze")))
-        self.head_error = np.degrees(geodesic_distance(self.head, self.read("camera/head")))
+    def __init__(self, source: PredictionSource, selection: TestSelection):
+        self.name, self.selection, self.store, self.rows = source.name, selection, selection.store, selection.rows
+        self._given = given = source.predict(selection)
+        self._matching = matching = match(given, selection)
+        if matching.index.max() < 0:
+            raise GazeprepError(
+                f"{self.name} has no prediction for this selection of {self.store.path} ({selection.description})"
+            )
+        self.frame, self._rotation = given.frame, frame_rotations(self.store, given.frame, self.rows)
+        self.status = self.read(f"{self.frame}/status" if self.frame in self.store.views else "status")
+        self._truth, self._true_head = self.read("camera/gaze"), self.read("camera/head")
+
+        gaze, mirrored = matching.take(given.gaze), matching.mirrored
+        gaze[mirrored] = mirror_gaze(gaze[mirrored])
+        self.gaze = rotate(transpose(self._rotation), gaze)
+        self.missing = ~finite_rows(gaze) & (self.status == Status.OK)
+        self.head, head_degrees = np.broadcast_to(np.nan, (len(gaze), 3, 3)), np.full(len(gaze), np.nan)
+        if given.head is not None:
+            head = matching.take(given.head)
+            head[mirrored] = mirror_rotation(head[mirrored])
+            self.head = transpose(self._rotation) @ head
+            head_degrees = np.degrees(geodesic_distance(self.head, self._true_head))
+        self.point, pixels, centimetres, self._off_screen = self._on_screen()
+        errors = np.degrees(angle_between(self.gaze, self._truth)), head_degrees, pixels, centimetres
+        keys = pd.Index(self.read("key"), dtype=object, name="key")
+        self.errors = pd.DataFrame({"subject": selection.subjects} | dict(zip(_ERRORS, errors, strict=True)), keys)
 
     def read(self, name: str) -> Array:
-        """The test rows of one of the store's label arrays."""
+        """One of the store's label arrays, with an entry for each test sample."""
         return self.store.read(name, self.rows)
 
     @cached_property
     def score(self) -> Score:
         """The mean errors, with what was left out and what a reader should know."""
-        recipe, scored = self.store.recipe, np.isfinite(self.gaze_error)
-        left_out = Counter(Status(code).label for code in self.status[self.status != Status.OK].tolist())
-        left_out["unlabelled"] = int((~scored & (self.status == Status.OK)).sum())
-        errors = pd.DataFrame({"gaze_degrees": self.gaze_error, "head_degrees": self.head_error}).groupby(self.subject)
-        subjects = pd.concat([errors["gaze_degrees"].count().rename("samples"), errors.mean()], axis="columns")
-        trained_on = sorted(self.checkpoint.record.subjects(recipe.dataset) & set(subjects.index))
+        recipe, errors = self.store.recipe, self.errors
+        scored = errors["gaze_degrees"].notna().to_numpy()
+        subjects, means = _means_by(errors, errors["subject"]), errors[_ERRORS].mean()
+        trained_on = sorted(self._given.trained_on.intersection(subjects.index))
+        notes = [*self.warnings, *self.selection.notes, *self._given.notes]
+        if trained_on:
+            notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
         return Score(
             store=str(self.store.path),
             dataset=recipe.dataset,
             protocol=recipe.protocol,
             selection=self.selection.description,
-            preprocessing=str(Preprocessing.of(recipe, self.view)),
+            preprocessing=self._given.description,
             rows=len(self.rows),
             scored=int(scored.sum()),
-            left_out=dict(+left_out),
+            left_out=self._left_out(scored),
             without_row=self.store.log.frames_without_row(set(subjects.index)),
+            keys={fault: len(keys) for fault, keys in self._faulty_keys.items()},
             trained_on=trained_on,
-            gaze_degrees=mean(self.gaze_error),
-            head_degrees=mean(self.head_error),
+            **means.to_dict(),
             head_degrees_without_offset=self._head_error_without_offset(),
             gaze_degrees_over_subjects=mean(subjects["gaze_degrees"]),
             baselines=self._baselines(scored),
             subjects=subjects.to_dict("index"),
-            notes=self._notes(trained_on),
+            folds=_means_by(errors, self._fold_names(list(subjects.index))).to_dict("index"),
+            mistake=self._mistake,
+            notes=notes,
         )
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What may be wrong with the predictions, in words."""
+        found = [str(self._mistake)] if self._mistake else []
+        for fault, keys in self._faulty_keys.items():
+            if len(keys):
+                found.append(f"{len(keys)} {_KEY_FAULTS[fault]} ({fault}), such as {keys[0]!r}")
+        angles = self._given.pitchyaw
+        if not self._mistake and angles is not None and np.mean(np.abs(angles) > 2 * np.pi) > 0.1:
+            found.append("many angles are beyond a full turn: it looks as if they are in degrees, not radians")
+        if self._off_screen:
+            found.append(f"{self._off_screen} predictions point away from the screen, and have no error on it")
+        return found + self._matching.notes
+
     def write_predictions(self, path: Path) -> None:
-        """Write a CSV file with the `PREDICTION_COLUMNS` of each test row."""
-        numbers = np.column_stack([pose_cells(self.gaze, self.head), self.gaze_error, self.head_error]).round(6)
-        rows = zip(self.read("key"), self.status.tolist(), numbers, strict=True)
-        cells = ([key, Status(code).label, *values.tolist()] for key, code, values in rows)
-        write_csv(path, PREDICTION_COLUMNS, cells)
+        """Write a CSV file with the `PREDICTION_COLUMNS` of each sample, and its point of gaze if any is known."""
+        header, columns = PREDICTION_COLUMNS, [pose_cells(self.gaze, self.head), self.errors[_ERRORS[:2]]]
+        if np.isfinite(self.point).any():
+            header += _SCREEN_COLUMNS
+            columns += [self.point, self.errors[_ERRORS[2:]]]
+        rows = zip(self.errors.index, self.status.tolist(), np.column_stack(columns).round(6), strict=True)
+        write_csv(path, header, ([key, Status(code).label, *values.tolist()] for key, code, values in rows))
+
+    def _on_screen(self) -> tuple[Array, Array, Array, int]:
+        """The points of gaze, their errors in pixels and centimetres, and how many labelled samples have none."""
+        screen = self.read("camera/screen") if "camera/screen" in self.store else np.array(np.nan)
+        if np.isnan(screen).all():
+            unknown = np.full((len(self.rows), 2), np.nan)
+            return unknown, unknown[:, 0], unknown[:, 1], 0
+        point, target = point_of_gaze(self.read("camera/origin"), np.stack([self.gaze, self._truth]), screen)
+        millimetres = np.linalg.norm(np.einsum("nij,nj->ni", screen[..., :2], point - target), axis=1)
+        away = finite_rows(target) & finite_rows(self.gaze) & ~finite_rows(point)
+        return point, np.linalg.norm(point - target, axis=1), millimetres / 10, int(away.sum())
+
+    @cached_property
+    def _faulty_keys(self) -> dict[str, Array | list[str]]:
+        # Where a store has labels, nobody misses a prediction for a row without one.
+        labelled = finite_rows(self._truth)
+        return {
+            "missing": self.errors.index[self.missing & (labelled | ~labelled.any())].to_numpy(),
+            "doubled": self.store.read("key", self._matching.doubled),
+            "unknown": self._given.unknown,
+            "outside": self.store.read("key", self._matching.outside),
+        }
+
+    @cached_property
+    def _mistake(self) -> Mistake | None:
+        scored = np.flatnonzero(self.errors["gaze_degrees"].notna())
+        tried = np.sort(np.random.default_rng(0).permutation(scored)[:MOST_SAMPLES])
+        index, mirrored, truths = self._matching.index[tried], self._matching.mirrored[tried], {}
+        for frame in (name for name in FRAMES if has_frame(self.store, name)):
+            truth = rotate(frame_rotations(self.store, frame, self.rows[tried]), self._truth[tried])
+            truths[frame] = np.where(mirrored[:, None], mirror_gaze(truth), truth)
+        pitchyaw = None if self._given.pitchyaw is None else self._given.pitchyaw[index]
+        return find_mistake(self._given.gaze[index], pitchyaw, self.frame, truths)
+
+    def _left_out(self, scored: Array) -> dict[str, int]:
+        failed = self.status != Status.OK
+        left_out = Counter(Status(code).label for code in self.status[failed & ~scored].tolist())
+        labelled = finite_rows(self._truth)
+        left_out["unlabelled"] = int(np.sum(~failed & ~labelled))
+        left_out["no_prediction"] = int(np.sum(self.missing & labelled))
+        left_out[f"no_{self.frame}_frame"] = int(np.sum(~scored & ~failed & labelled & ~self.missing))
+        return dict(+left_out)
+
+    def _fold_names(self, subjects: list[str]) -> pd.Series:
+        """Each sample's fold in the protocol. Where some subject is in none, all samples are one fold."""
+        names = {name: str(number) for number, fold in enumerate(protocol_folds(self.store)) for name in fold}
+        if not names.keys() >= set(subjects):
+            names = dict.fromkeys(subjects, subjects[0] if len(subjects) == 1 else self.selection.description)
+        return self.errors["subject"].map(names)
 
     def _head_error_without_offset(self) -> float:
-        trained = {pitch_offset(data.dataset) for data in self.checkpoint.record.data}
-        source, target = trained.pop(), pitch_offset(self.store.recipe.dataset)
-        if trained or source is None or target is None or source == target:
+        source, target = self._given.head_offset, pitch_offset(self.store.recipe.dataset)
+        if source is None or target is None or source == target:
             return math.nan
         moved = self.head @ rotvec_to_matrix(np.radians([target - source, 0, 0]))
-        return mean(np.degrees(geodesic_distance(moved, self.read("camera/head"))))
+        return mean(np.degrees(geodesic_distance(moved, self._true_head)))
 
     def _baselines(self, scored: Array) -> dict[str, float]:
         """What needs no model, on the scored rows. The mean gaze is that of these very labels, which favours it."""
-        gaze, rotation = self.read("camera/gaze")[scored], self.read(f"{self.view}/rotation")[scored]
-        constants = gaze.sum(axis=0), rotate(transpose(rotation), rotate(rotation, gaze).sum(axis=0))
+        gaze = self._truth[scored]
+        in_frame = rotate(self._rotation, self._truth)[scored]
         return {
-            "mean_gaze": min(mean(np.degrees(angle_between(guess, gaze))) for guess in constants),
-            "head_direction": mean(np.degrees(angle_between(-self.read("camera/head")[scored, :, 2], gaze))),
+            "mean_gaze": min(_mean_degrees(it @ unit(it.sum(axis=0))) for it in (gaze, in_frame)),
+            "head_direction": _mean_degrees(np.vecdot(-self._true_head[scored, :, 2], gaze)),
             "pnp_head": mean(pnp_head_errors(self.store, self.rows[finite_rows(self.gaze)])),
         }
 
-    def _notes(self, trained_on: list[str]) -> list[str]:
-        trained, here = self.checkpoint.record.preprocessing, Preprocessing.of(self.store.recipe, self.view)
-        notes = list(self.selection.notes)
-        if trained_on:
-            notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
-        if differences := trained.mismatches(here):
-            notes.append(f"forced, though the store is not made like the training data: {'; '.join(differences)}")
-        elif trained.detector != here.detector:
-            notes.append(f"framed alike, but the detector is {here.detector} here and {trained.detector} in training")
-        if trained.undistort != here.undistort:
-            notes.append("only one of the training data and this store is undistorted")
-        if damage := {
-            name: value for name in ("box_noise", "occlusion") if (value := getattr(self.store.recipe, name))
-        }:
-            notes.append("the store is damaged on purpose: " + ", ".join(f"{n} {v:g}" for n, v in damage.items()))
-        return notes
+
+def _means_by(errors: pd.DataFrame, names: pd.Series) -> pd.DataFrame:
+    groups = errors[_ERRORS].groupby(names.array, observed=True)
+    return pd.concat([groups["gaze_degrees"].count().rename("samples"), groups.mean()], axis="columns")
+
+
+def _mean_degrees(cosines: Array) -> float:
+    return mean(np.degrees(np.arccos(np.clip(cosines, -1, 1))))
 
 
 def mean(values: Array) -> float:
@@ -192,6 +236,6 @@ def pnp_head_errors(store: Store, rows: Array) -> Array:
 
 
 def pitch_offset(dataset: str) -> float | None:
-    """Degrees by which a dataset's face model is pitched against MPIIFaceGaze's, where that is known."""
+    """Degrees by which a dataset's face model is pitched against the generic face, where its manifest says."""
     manifest = find_manifest(dataset)
     return manifest.head_pitch_offset_degrees if manifest else None

@@ -10,13 +10,14 @@ import xxhash
 
 from gazeprep._util.outputs import output_folder, starts_with
 from gazeprep.errors import GazeprepError, StoreError, UsageError
+from gazeprep.evaluation.models import RunSource
 from gazeprep.evaluation.scoring import ScoredPredictions, mean, pnp_head_errors
 from gazeprep.experiments.spec import Job, TestSpec, short_digest
 from gazeprep.experiments.stores import ExperimentStores
 from gazeprep.training.checkpoint import open_run, saved_checkpoint
 from gazeprep.training.data import TrainingSet, same_samples
-from gazeprep.training.options import FoldOptions, RunOptions
-from gazeprep.training.selection import TestSelection, choose_test_rows, rows_in
+from gazeprep.training.options import FoldOptions, InferenceOptions, RunOptions
+from gazeprep.training.selection import TestSelection, choose_test_rows
 from gazeprep.training.train import train
 from gazeprep.view_table import FACE_VIEWS
 
@@ -80,7 +81,12 @@ class ExperimentRuns:
             with output_folder(run / "scores", f"score {test.name}", names, recognize=_is_of_a_score) as output:
                 origin = self._origin(job, test)
                 if checkpoint:
-                    scored = ScoredPredictions(checkpoint, rows, **self.running)
+                    scored = ScoredPredictions(
+                        RunSource(
+                            checkpoint, InferenceOptions(device=self.running["device"]), self.running["progress"]
+                        ),
+                        rows,
+                    )
                     if not scored.score.scored:  # the labels are withheld, and a server takes the predictions
                         scored.write_predictions(output.draft(predictions))
                 score = asdict(scored.score) if checkpoint else _score_pnp(rows)
@@ -125,9 +131,11 @@ def _is_of_a_score(file: Path) -> bool:
 
 def _digest_test_rows(selection: TestSelection) -> str:
     """Of the rows' content and of what a score says is missing, however the store is laid out."""
-    store, rows = selection.store, rows_in(selection.spans)
+    store, rows = selection.store, selection.rows
     without_row = store.log.frames_without_row({span.subject for span in selection.spans})
     digest = xxhash.xxh3_64(json.dumps([selection.notes, without_row], sort_keys=True).encode())
+    if selection.mirrored is not None:
+        digest.update(selection.mirrored.tobytes())
     for name in _SCORED_COLUMNS:
         if name in store:
             values = store.read(name, rows)
@@ -140,6 +148,6 @@ def _score_pnp(selection: TestSelection) -> dict[str, Any]:
         raise UsageError(
             f"the metric pnp needs a fitted pose, and {selection.store.path} has none: build norm with a detector"
         )
-    errors = pnp_head_errors(selection.store, rows_in(selection.spans))
+    errors = pnp_head_errors(selection.store, selection.rows)
     scored = int(np.isfinite(errors).sum())
     return {"pnp_degrees": mean(errors), "rows": len(errors), "scored": scored, "notes": selection.notes}

@@ -30,7 +30,7 @@ class Layer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     build: Options = {}
     test_build: Options = {}
     train: Options = {}
-    test: dict[Literal["dataset", "split", "subjects"], str] = {}
+    test: dict[Literal["dataset", "split", "subjects", "sample_lists"], str] = {}
     folds: list[int] | None = None
     metric: Literal["gaze", "head", "pnp"] | None = None
 
@@ -166,7 +166,7 @@ class ExperimentSpec:
         # A misspelt option would otherwise cost days of training with the default.
         backbone = RunOptions.of(train, others=["datasets"]).backbone
         tested = self._store(rows.pop("dataset"), build | test_build)
-        if not rows and not folds:
+        if not rows.keys() & {"split", "subjects"} and not folds:
             raise ValueError("each cell must name its test rows, by split, subjects or folds")
         datasets = [] if metric == "pnp" else msgspec.convert(train.pop("datasets"), list[str])
         if not datasets and metric != "pnp":

@@ -14,7 +14,7 @@ from gazeprep.store.reader import Store
 from gazeprep.training.checkpoint import TrainingData
 from gazeprep.training.options import RunOptions
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import names_in, training_spans
+from gazeprep.training.selection import default_view, names_in, training_spans
 from gazeprep.view_table import get_view
 
 
@@ -28,7 +28,7 @@ class TrainingSet(ConcatDataset[Item]):
     """
 
     def __init__(self, stores: list[Store], options: RunOptions):
-        view = options.view or ("crop" if all("crop" in store.views for store in stores) else "norm")
+        view = options.view or default_view(stores)
         jitter, seed, fold = options.jitter, options.seed, options.fold
         if jitter and not get_view(view).has_context:
             raise UsageError(f"jitter moves the box of the crop view; {view} has none")
@@ -36,7 +36,7 @@ class TrainingSet(ConcatDataset[Item]):
         self.parts = [
             JitteredCrops(store, jitter, seed, *names_in(spans))
             if jitter
-            else GazeDataset(store, view, *names_in(spans))
+            else GazeDataset(store, view, *names_in(spans), sample_lists=options.sample_lists)
             for store, spans in zip(stores, training_spans(stores, options), strict=True)
         ]
         super().__init__(self.parts)

@@ -1,6 +1,7 @@
 """A run's predictions, in the camera frame."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,14 +63,22 @@ def infer(
     rotation = store.read(f"{view}/rotation", rows)
     gaze, head = np.empty((len(rows), 3)), np.empty((len(rows), 3, 3))
     kept = np.empty((len(rows), model.last.in_features if features else 0), np.float32)
-    batches = load_batches(dataset, device, options.workers, batch_size=size)
-    for number, batch in enumerate(
-        progress_bar("infer", math.ceil(len(rows) / size), "batches", progress, items=batches)
-    ):
+    for number, batch in enumerate(batches_in_order(dataset, device, options, progress)):
         part = slice(number * size, (number + 1) * size)
         gaze[part], head[part], found = apply_model(model, batch["image"], rotation[part])
         kept[part] = found[:, : kept.shape[1]]
     return Inference(rows, gaze, head, kept if features else None, view)
+
+
+def batches_in_order(
+    dataset: GazeDataset, device: torch.device, options: InferenceOptions, progress: bool
+) -> Iterator[dict[str, Any]]:
+    """All of a dataset's items, as batches on the device. `progress` shows a bar."""
+    batches = load_batches(dataset, device, options.workers, batch_size=options.batch_size)
+    for batch in progress_bar(
+        "infer", math.ceil(len(dataset) / options.batch_size), "batches", progress, items=batches
+    ):
+        yield {name: value.to(device) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
 
 
 @torch.inference_mode()

@@ -1,8 +1,10 @@
 """The options of training and of applying a run. Imports no NumPy or torch, so that `--help` can use it."""
 
+import os
 from dataclasses import dataclass
 
 from gazeprep._util.options import Options, option
+from gazeprep._util.paths import PathLike
 from gazeprep.options import RowOptions
 from gazeprep.view_table import FACE_VIEWS
 
@@ -32,6 +34,9 @@ class FoldOptions(RowOptions):
     """Which rows are trained on, or tested."""
 
     fold: int | None = option(None, "A fold of the store's protocol, counted from 0.", metavar="N")
+    sample_lists: PathLike | None = option(
+        None, "The lists that repeat and mirror the protocol's samples.", metavar="DIR", parse=os.fspath
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

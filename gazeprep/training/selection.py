@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import name_list
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import find_manifest
+from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.folds import TRAINING_SPLITS, is_held_out, protocol_folds
 from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
@@ -67,35 +69,52 @@ def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[R
 
 @dataclass(frozen=True)
 class TestSelection:
-    """The test rows of one store.
+    """The N test samples of one store.
 
     Attributes:
-        description: How they were chosen, in words.
+        spans: The rows that were chosen.
+        description: How, in words.
         notes: What a reader of the score should know about them.
+        rows: (N,) Each sample's row: those of the spans, or as sample lists order and repeat them.
+        sample_lists: The folder of those lists, if any.
+        mirrored: (N,) Whether the lists mirror each sample; None without lists.
     """
 
     store: Store
     spans: list[RowSpan]
     description: str
     notes: list[str]
+    rows: Array
+    sample_lists: PathLike | None = None
+    mirrored: Array | None = None
+
+    @property
+    def subjects(self) -> pd.Categorical:
+        """(N,) Each sample's subject."""
+        span_of_sample = np.searchsorted([span.stop for span in self.spans], self.rows, "right")
+        return pd.Categorical([span.subject for span in self.spans])[span_of_sample]
 
 
 def choose_test_rows(
-    stores: Sequence[Store], options: FoldOptions, trained_on: Callable[[str], set[str]] = lambda dataset: set()
+    stores: Sequence[Store],
+    options: FoldOptions,
+    untested: Callable[[Store, list[RowSpan]], set[str]] | None = None,
+    why: str = "",
 ) -> list[TestSelection]:
-    """The test rows of each store.
+    """The test samples of each store.
 
     Args:
         stores: The stores.
-        options: The rows that are asked for. If none are, those of the subjects that the model has not seen are
-            taken; or all, if it has seen everyone.
-        trained_on: Gives the subjects of a dataset that the model was trained on.
+        options: The rows that are asked for.
+        untested: Gives a store's subjects to leave out if no rows are asked for, unless that is everyone.
+        why: Describes those subjects, such as "that were trained on".
     """
     splits, names, fold = name_list(options.split), name_list(options.subjects), options.fold
     named = {"split": splits, "subjects": names, "fold": None if fold is None else (str(fold),)}
     description = ", ".join(f"{what} {','.join(values)}" for what, values in named.items() if values is not None)
     chosen = []
     for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
+        skipped = untested(store, spans) if untested else set()
         present = {span.subject for span in spans}
         manifest = find_manifest(store.recipe.dataset)
         listed = manifest.splits if manifest else {}
@@ -105,20 +124,39 @@ def choose_test_rows(
             wanted = fold_subjects(store, fold)
             expected &= wanted
         elif not description:
-            seen = present & trained_on(store.recipe.dataset)
+            seen = present & skipped
             if seen and seen != present:
                 wanted = present - seen
                 rows = sum(span.stop - span.start for span in spans if span.subject in seen)
-                notes.append(f"{rows} rows of the {len(seen)} subjects that were trained on are not tested")
+                notes.append(f"{rows} rows of the {len(seen)} subjects {why} are not tested")
         if absent := expected - present:
             notes.append(f"the store lacks {len(absent)} of the {len(expected)} subjects of this selection")
         if not wanted & present:
             raise GazeprepError(f"{store.path} has no rows in this selection ({description})")
+        if damage := {name: value for name in ("box_noise", "occlusion") if (value := getattr(store.recipe, name))}:
+            notes.append("the store is damaged on purpose: " + ", ".join(f"{n} {v:g}" for n, v in damage.items()))
         default = "all rows" if wanted == present else "unseen subjects"
-        chosen.append(
-            TestSelection(store, [span for span in spans if span.subject in wanted], description or default, notes)
-        )
+        tested = [span for span in spans if span.subject in wanted]
+        selection = TestSelection(store, tested, description or default, notes, rows_in(tested))
+        chosen.append(selection if options.sample_lists is None else _listed(selection, options.sample_lists))
     return chosen
+
+
+def _listed(selection: TestSelection, folder: PathLike) -> TestSelection:
+    store, subjects, notes = selection.store, {span.subject for span in selection.spans}, list(selection.notes)
+    listed = apply_sample_lists(folder, store.recipe.dataset, store.read("key", selection.rows))
+    if not len(listed.positions):
+        raise GazeprepError(f"the sample lists in {folder} name no row of this selection of {store.path}")
+    if absent := [key for key in listed.absent if key.split("/")[1] in subjects]:
+        notes.append(f"the store lacks {len(absent)} listed samples of these subjects, such as {absent[0]}")
+    description = f"{selection.description}, by the sample lists"
+    rows = selection.rows[listed.positions]
+    return TestSelection(store, selection.spans, description, notes, rows, folder, listed.mirrored)
+
+
+def default_view(stores: Sequence[Store]) -> str:
+    """The view that a model sees unless another is named: the crop, if all the stores have it."""
+    return "crop" if all("crop" in store.views for store in stores) else "norm"
 
 
 def names_in(spans: Sequence[RowSpan]) -> tuple[list[str], list[str]]:

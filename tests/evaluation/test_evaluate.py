@@ -11,11 +11,12 @@ from scipy.spatial.transform import Rotation
 import gazeprep
 from gazeprep.cli import main
 from gazeprep.errors import GazeprepError
+from gazeprep.evaluation.models import RunSource
 from gazeprep.evaluation.plots import binned, covariates
 from gazeprep.evaluation.scoring import ScoredPredictions
 from gazeprep.recipe import Recipe
 from gazeprep.training.checkpoint import build_options, open_run
-from gazeprep.training.options import FoldOptions
+from gazeprep.training.options import FoldOptions, InferenceOptions
 from gazeprep.training.preprocessing import Preprocessing
 from gazeprep.training.selection import choose_test_rows
 from support.training_kit import builder, constant_run, degrees_between, direction, one_thread, read_csv  # noqa: F401
@@ -109,7 +110,9 @@ def test_the_offset_between_face_models_is_removed_across_datasets(store, build,
 
 def test_the_plots_measure_what_their_axes_say(run, store):
     checkpoint = open_run(run)
-    angles = covariates(ScoredPredictions(checkpoint, choose_test_rows([store], FoldOptions())[0]))
+    angles = covariates(
+        ScoredPredictions(RunSource(checkpoint, InferenceOptions(), False), choose_test_rows([store], FoldOptions())[0])
+    )
     yaw, pitch, roll = Rotation.from_matrix(store["camera/head"]).as_euler("YXZ", degrees=True).T
     x, y, z = store["camera/origin"].T
     np.testing.assert_allclose(list(angles.values()), [-pitch, yaw, roll, np.degrees(np.arctan(np.hypot(x, y) / z))])

@@ -1,0 +1,145 @@
+"""A run, or any function of a batch, as a source of predictions."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from gazeprep._util.arrays import Array
+from gazeprep.errors import UsageError
+from gazeprep.evaluation.predictions import Predictions, PredictionSource
+from gazeprep.evaluation.scoring import pitch_offset
+from gazeprep.geometry import pitchyaw_to_gaze, unit
+from gazeprep.loading.dataset import GazeDataset
+from gazeprep.store.reader import RowSpan, Store
+from gazeprep.training.checkpoint import Checkpoint
+from gazeprep.training.devices import choose_device
+from gazeprep.training.inference import batches_in_order, matching_view
+from gazeprep.training.options import InferenceOptions
+from gazeprep.training.preprocessing import Preprocessing
+from gazeprep.training.selection import TestSelection, default_view, names_in
+
+BatchFunction = Callable[[dict[str, Any]], Any]
+
+
+class FunctionSource(PredictionSource):
+    """A function from a batch of `GazeDataset` to its predictions, in the frame of the batch's view.
+
+    Args:
+        function: See `gazeprep.evaluate`.
+        options: Without a device, batches go where the function's parameters are, or stay on the CPU.
+        progress: Whether to show a progress bar.
+        view: The view to show it; by default crop, where the store has it.
+        fields: Further arrays for the batches.
+    """
+
+    def __init__(
+        self,
+        function: BatchFunction,
+        options: InferenceOptions,
+        progress: bool,
+        view: str | None = None,
+        fields: Sequence[str] = (),
+    ):
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._function, self._options, self._progress, self._view, self._fields = (
+            function,
+            options,
+            progress,
+            view,
+            fields,
+        )
+        parameters = function.parameters() if isinstance(function, torch.nn.Module) else ()
+        self._device = next((parameter.device for parameter in parameters), torch.device("cpu"))
+        if options.device:
+            self._device = choose_device(options.device)
+
+    def untested(self, store: Store, spans: list[RowSpan]) -> set[str]:
+        """None: nothing tells what a function was trained on."""
+        return set()
+
+    def predict(self, selection: TestSelection) -> Predictions:
+        """The function's predictions for the good test samples."""
+        store, (splits, subjects) = selection.store, names_in(selection.spans)
+        view = self._view or default_view([store])
+        dataset = GazeDataset(store, view, splits, subjects, False, self._fields, sample_lists=selection.sample_lists)
+        modules = self._function.modules() if isinstance(self._function, torch.nn.Module) else ()
+        modes = {module: module.training for module in modules}
+        try:
+            for module in modes:
+                module.training = False  # dropout and batch statistics would change the score
+            with torch.no_grad():
+                batches = batches_in_order(dataset, self._device, self._options, self._progress)
+                outputs = [self._arrays(self._function(batch), len(batch["key"])) for batch in batches]
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        gaze = np.concatenate([gaze for gaze, _ in outputs])
+        head = None if outputs[0][1] is None else np.concatenate([head for _, head in outputs])
+        directions, pitchyaw = (pitchyaw_to_gaze(gaze), gaze) if gaze.shape[1] == 2 else (unit(gaze), None)
+        description = str(Preprocessing.of(store.recipe, view))
+        return Predictions(dataset.rows.copy(), view, directions, pitchyaw, head, description=description)
+
+    def _arrays(self, output: Any, count: int) -> tuple[Array, Any]:
+        """Gaze (B, 2 or 3), and head rotations (B, 3, 3) or None."""
+        named = output if isinstance(output, Mapping) else {"gaze": output}
+        try:
+            gaze = _copy(named["gaze"] if "gaze" in named else named["pitchyaw"])
+            head = None if named.get("head") is None else _copy(named["head"])
+            if gaze.shape in ((count, 2), (count, 3)) and (head is None or head.shape == (count, 3, 3)):
+                return gaze, head
+            found = f"gaze of shape {gaze.shape}" + ("" if head is None else f" and head of shape {head.shape}")
+        except (KeyError, TypeError, ValueError):
+            found = f"a {type(output).__name__}"
+        raise UsageError(
+            f"{self.name} gave {found} for a batch of {count}. It must give pitch and yaw (B, 2) or directions (B, 3), "
+            "or a dict with those as `pitchyaw` or `gaze`, and perhaps rotations (B, 3, 3) as `head`."
+        )
+
+
+class RunSource(PredictionSource):
+    """A run of `gazeprep train`, which knows its training subjects and how its patches were made."""
+
+    def __init__(self, checkpoint: Checkpoint, options: InferenceOptions, progress: bool):
+        self.name = str(checkpoint.path.parent)
+        self._checkpoint, self._record, self._progress = checkpoint, checkpoint.record, progress
+        self._options = replace(options, device=str(choose_device(options.device)))
+
+    def untested(self, store: Store, spans: list[RowSpan]) -> set[str]:
+        """The subjects that it was trained on. Raises GazeprepError if the store's patches are made otherwise."""
+        self._view(store)
+        return self._record.subjects(store.recipe.dataset)
+
+    def predict(self, selection: TestSelection) -> Predictions:
+        """The run's predictions for the good test samples."""
+        store, model = selection.store, self._checkpoint.model(self._options.device or "cpu")
+        source = FunctionSource(
+            lambda batch: model(batch["image"])._asdict(), self._options, self._progress, self._view(store)
+        )
+        offsets = {pitch_offset(data.dataset) for data in self._record.data}
+        return replace(
+            source.predict(selection),
+            trained_on=self._record.subjects(store.recipe.dataset),
+            head_offset=offsets.pop() if len(offsets) == 1 else None,
+            notes=self._notes(store),
+        )
+
+    def _view(self, store: Store) -> str:
+        return matching_view(self._checkpoint, store.recipe, str(store.path), self._options.force)
+
+    def _notes(self, store: Store) -> list[str]:
+        trained, here = self._record.preprocessing, Preprocessing.of(store.recipe, self._view(store))
+        notes = []
+        if differences := trained.mismatches(here):
+            notes.append(f"forced, though the store is not made like the training data: {'; '.join(differences)}")
+        elif trained.detector != here.detector:
+            notes.append(f"framed alike, but the detector is {here.detector} here and {trained.detector} in training")
+        if trained.undistort != here.undistort:
+            notes.append("only one of the training data and this store is undistorted")
+        return notes
+
+
+def _copy(values: Any) -> Array:
+    return np.array(values.detach().cpu().double().numpy() if isinstance(values, torch.Tensor) else values, float)
