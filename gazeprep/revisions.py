@@ -2,6 +2,7 @@
 
 Raise a number with any change that alters the pixels, matrices or labels that this part gives for the same input. A
 reader has its own, `Release.revision`. tests/pipeline/test_pinned.py fails on such a change until the number is raised.
+A change that concerns only some rows is better made a column of their table, which `pipeline.digests` then takes in.
 """
 
 from gazeprep.recipe import Recipe

@@ -49,8 +49,7 @@ class FrameReader:
     def __iter__(self) -> Iterator[Frame | MediaError]:
         for rows, data in self._load_ahead():
             for row, frame in enumerate(self._decode(rows, data), rows.start):
-                misfit = isinstance(frame, Frame) and self._misfit(row, frame.header.size)
-                yield MediaError(Status.WRONG_SIZE, misfit) if misfit else frame
+                yield self._fitted(row, frame) if isinstance(frame, Frame) else frame
 
     def stat_all(self) -> Array:
         """`content` without digests, at the cost of one `stat` for each file."""
@@ -132,8 +131,8 @@ class FrameReader:
         if isinstance(data, MediaError):
             yield from [data] * (rows.stop - rows.start)
             return
-        frame_count, turned = int(table["frame_count"][rows.start]), bool(table["turned"][rows.start])
-        frames = kind.frames(Wanted(self._path(rows), data, table["position"][rows], frame_count, turned))
+        of_file = (table[name][rows.start].item() for name in ("frame_count", "turned", "hd_is_bt709", "bit_depth"))
+        frames = kind.frames(Wanted(self._path(rows), data, table["position"][rows], *of_file))
         for row, frame in enumerate(frames, rows.start):
             if kind.digest_per_frame:
                 digest = digest_of(frame.decode().pixels) if isinstance(frame, Frame) else frame.status
@@ -141,6 +140,17 @@ class FrameReader:
             if isinstance(frame, Frame) and math.isfinite(table["picture_to_media"][row, 0, 0]):
                 frame = WarpedFrame(frame.decode().pixels, table["picture_to_media"][row])
             yield frame
+
+    def _fitted(self, row: int, frame: Frame) -> Frame | MediaError:
+        """The frame at the size that the row's pixels count in, or why it does not fit the row."""
+        width, height = self._table["shown_size"][row].tolist()
+        try:
+            if width:
+                frame.scale_to((width, height))
+        except MediaError as error:
+            return error
+        misfit = self._misfit(row, frame.size)
+        return MediaError(Status.WRONG_SIZE, misfit) if misfit else frame
 
     def _misfit(self, row: int, size: tuple[int, int]) -> str | None:
         """Why a picture of this upright size cannot belong to the row's calibration."""

@@ -32,6 +32,9 @@ COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "size": ((2,), np.int64, 0),  # the upright width and height that K was made for; 0 if unknown
     "centred": ((), bool, False),  # with an unknown size: the principal point must lie near the picture's centre
     "turned": ((), bool, False),  # upside down even after its EXIF orientation is applied
+    "shown_size": ((2,), np.int64, 0),  # the upright width and height that each frame is scaled to; 0 for its own
+    "hd_is_bt709": ((), bool, False),  # an HD video that names no colour matrix has BT.709's, not BT.601's
+    "bit_depth": ((), np.int64, 16),  # how many bits the camera uses, if the picture has 16 a sample
     "K": ((3, 3), float, np.nan),  # the camera matrix: [fx s cx; 0 fy cy; 0 0 1]
     "lens": ((5,), float, 0.0),  # the distortion: k1, k2, p1, p2, k3. `lens_of` joins it with the next two.
     "lens_rest": ((9,), float, 0.0),  # OpenCV's further coefficients: k4, k5, k6, s1, s2, s3, s4, tau_x, tau_y

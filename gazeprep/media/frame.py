@@ -7,22 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.media.headers import Header
-
-# For each EXIF orientation, the matrix that takes a step (x, y) in the upright picture to one in the stored picture.
-_ORIENTATIONS = {
-    1: [[1, 0], [0, 1]],
-    2: [[-1, 0], [0, 1]],
-    3: [[-1, 0], [0, -1]],
-    4: [[1, 0], [0, -1]],
-    5: [[0, 1], [1, 0]],
-    6: [[0, 1], [-1, 0]],
-    7: [[0, -1], [-1, 0]],
-    8: [[0, -1], [1, 0]],
-}
+from gazeprep.geometry import resize_warp
+from gazeprep.media.headers import ORIENTATIONS, Header, MediaError
+from gazeprep.status import Status
 
 Bounds = tuple[float, float, float, float]  # left, top, right and bottom, in stored pixels at full size
 WHOLE: Bounds = (0, 0, math.inf, math.inf)
+_SHAPE_TOLERANCE = 0.01  # encoders round a scaled frame to even sides
 
 
 class Decoded(NamedTuple):
@@ -50,15 +41,30 @@ class Frame(ABC):
 
     Attributes:
         header: As given.
+        size: The upright picture's width and height: the header's, unless `scale_to` has changed them.
         upright_to_stored: The homography (3, 3) from pixels of the upright picture to stored pixels.
     """
 
     def __init__(self, header: Header, turned: bool = False):
-        self.header = header
-        axes = [(-x, -y) if turned else (x, y) for x, y in _ORIENTATIONS[header.orientation]]
+        self.header, self.size = header, header.size
+        axes = [(-x, -y) if turned else (x, y) for x, y in ORIENTATIONS[header.orientation]]
         # A stored axis that runs backward starts at its last pixel.
         rows = [(x, y, side - 1 if x + y < 0 else 0) for (x, y), side in zip(axes, header.stored_size, strict=True)]
         self.upright_to_stored = np.array([*rows, (0, 0, 1)], float)
+
+    def scale_to(self, size: tuple[int, int]) -> None:
+        """Let the upright picture have this width and height, edge to edge.
+
+        Raises:
+            MediaError: It has another shape, with its pixels as stored and as shown, and so another field of view.
+        """
+        if size == self.size:
+            return
+        shapes = (width / height for width, height in (self.header.size, self.header.shown_size))
+        if not any(math.isclose(shape, size[0] / size[1], rel_tol=_SHAPE_TOLERANCE) for shape in shapes):
+            raise MediaError(Status.WRONG_SIZE, "changes its shape from {} x {} to {} x {}".format(*size, *self.size))
+        self.upright_to_stored = self.upright_to_stored @ resize_warp(np.divide(self.size, size))
+        self.size = size
 
     @abstractmethod
     def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import av
+import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from PIL import Image
 
 from gazeprep._util.file_errors import BadFile, opening
@@ -21,7 +23,20 @@ MAX_PICTURE_BYTES = 512 * 2**20
 _PICTURE_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 # Playlists and other formats that make FFmpeg open further files are left out.
 _VIDEO_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,asf,flv,ogg"}
+# PyAV 18, the last for Python 3.11, needs this for a title that is not UTF-8. Later ones lack the option.
+_ODD_TITLES: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 _EXIF_ORIENTATION = 0x0112
+# For each EXIF orientation, the matrix that takes a step (x, y) in the upright picture to one in the stored picture.
+ORIENTATIONS = {
+    1: [[1, 0], [0, 1]],
+    2: [[-1, 0], [0, 1]],
+    3: [[-1, 0], [0, -1]],
+    4: [[1, 0], [0, -1]],
+    5: [[0, 1], [1, 0]],
+    6: [[0, 1], [-1, 0]],
+    7: [[0, -1], [-1, 0]],
+    8: [[0, -1], [1, 0]],
+}
 
 
 class MediaError(Exception):
@@ -44,10 +59,14 @@ class Header:
     Attributes:
         stored_size: The width and height in pixels, as encoded.
         orientation: As EXIF numbers it, from 1 to 8; 1 is upright.
+        pixel_aspect: A stored pixel's width over its height.
+        has_16_bits: Whether a picture has 16 bits a sample.
     """
 
     stored_size: tuple[int, int]
     orientation: int = 1
+    pixel_aspect: float = 1.0
+    has_16_bits: bool = False
 
     def __post_init__(self) -> None:
         width, height = self.stored_size
@@ -61,6 +80,12 @@ class Header:
     def size(self) -> tuple[int, int]:
         """The upright width and height."""
         return self.stored_size[::-1] if self.orientation > 4 else self.stored_size
+
+    @property
+    def shown_size(self) -> tuple[int, int]:
+        """The upright width and height once the stored rows are stretched to square pixels, as players do."""
+        width, height = max(round(self.stored_size[0] * self.pixel_aspect), 1), self.stored_size[1]
+        return (height, width) if self.orientation > 4 else (width, height)
 
 
 @contextmanager
@@ -102,7 +127,8 @@ def picture_header(file: BinaryIO) -> Header:
     with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd EXIF blocks, and of sizes that Header checks
         try:
             with Image.open(file, formats=_PICTURE_FORMATS) as picture:
-                return Header(picture.size, _orientation(picture))
+                has_16_bits = any(";16" in str(tile.args) for tile in picture.tile)  # the mode hides it for colour
+                return Header(picture.size, _orientation(picture), has_16_bits=has_16_bits)
         except Image.DecompressionBombError:
             raise MediaError(Status.WRONG_SIZE, f"is beyond the limit of {MAX_PIXELS // 10**6} megapixels") from None
         except (OSError, SyntaxError, ValueError) as error:
@@ -120,9 +146,19 @@ def _orientation(picture: Image.Image) -> int:
     return orientation if orientation in range(1, 9) else 1
 
 
-def frame_header(frame: av.VideoFrame) -> Header:
-    """The header of a decoded video frame. Phones store a video as the sensor saw it, and note how to turn it."""
-    return Header((frame.width, frame.height), {0: 1, 90: 8, 180: 3, 270: 6}.get(frame.rotation % 360, 1))
+def frame_header(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Header:
+    """The header of a decoded video frame. Phones store what the sensor saw, and note how to turn or flip it."""
+    orientation = 1
+    # `frame.rotation` drops reflections, and `frame.side_data` makes a cycle that keeps the frame's memory in use.
+    if (note := SideDataContainer(frame).get("DISPLAYMATRIX")) is not None:  # type: ignore[call-arg,call-overload]
+        matrix = np.frombuffer(bytes(note), np.int32).reshape(3, 3)[:2, :2].astype(float)
+        orientation = max(ORIENTATIONS, key=lambda number: (matrix * ORIENTATIONS[number]).sum())
+    return Header((frame.width, frame.height), orientation, pixel_aspect)
+
+
+def pixel_aspect_of(stream: Any) -> float:
+    """The width of a video stream's pixels over their height, by its container or else by its codec."""
+    return float(stream.sample_aspect_ratio or 1)
 
 
 @contextmanager
@@ -142,8 +178,8 @@ def open_video(path: Path) -> Iterator[Any]:
                 file,
                 "r",
                 container_options=_VIDEO_OPTIONS,
-                metadata_errors="ignore",
                 buffer_size=64 * io.DEFAULT_BUFFER_SIZE,
+                **_ODD_TITLES,
             ) as video:
                 if not video.streams.video or video.streams.video[0].codec_context is None:
                     raise MediaError(Status.UNREADABLE, "holds no video that FFmpeg can decode")

@@ -64,7 +64,7 @@ class IdealFrame:
         self.frame, self.K, self.lens = frame, K, lens
         self._has_lens = bool(lens.any())
         self._border = cv2.BORDER_CONSTANT if black_outside else cv2.BORDER_REPLICATE
-        self.size = frame.header.size
+        self.size = frame.size
         self.occluded: Array | None = None
 
     def window(self, warp: Array, size: tuple[int, int]) -> Window:

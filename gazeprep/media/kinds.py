@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gazeprep._util.arrays import Array
+from gazeprep.media.depth import FULL_DEPTH
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
 from gazeprep.media.pictures import picture_frame
@@ -13,13 +14,15 @@ from gazeprep.media.video import video_frames
 
 @dataclass(frozen=True)
 class Wanted:
-    """The frames that are wanted of one file. The last three fields are the table's columns of those names."""
+    """The frames that are wanted of one file. The fields after `positions` are the table's columns of those names."""
 
     path: Path
     data: bytearray  # the file's bytes, if its kind is `loaded_whole`
     positions: Array  # ascending
     frame_count: int
     turned: bool
+    hd_is_bt709: bool = False
+    bit_depth: int = FULL_DEPTH
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,13 @@ class MediaKind:
 
 def _picture(wanted: Wanted) -> Iterator[Frame | MediaError]:
     try:
-        yield picture_frame(wanted.data, wanted.turned)
+        yield picture_frame(wanted.data, wanted.turned, wanted.bit_depth)
     except MediaError as error:
         yield error
+
+
+def _video(wanted: Wanted) -> Iterator[Frame | MediaError]:
+    return video_frames(wanted.path, wanted.positions, wanted.frame_count, wanted.turned, wanted.hd_is_bt709)
 
 
 def _patches(wanted: Wanted) -> Iterator[Frame | MediaError]:
@@ -46,6 +53,6 @@ def _patches(wanted: Wanted) -> Iterator[Frame | MediaError]:
 
 MEDIA_KINDS = {
     "picture": MediaKind(_picture, loaded_whole=True),
-    "video": MediaKind(lambda wanted: video_frames(wanted.path, wanted.positions, wanted.frame_count, wanted.turned)),
+    "video": MediaKind(_video),
     "patches": MediaKind(_patches, digest_per_frame=True),
 }

@@ -2,28 +2,35 @@
 
 import io
 import math
+import re
 import struct
+from contextlib import suppress
 
 import cv2
 import numpy as np
 import simplejpeg
+from PIL import Image
 
 from gazeprep._util.arrays import Array
+from gazeprep.media.depth import FULL_DEPTH, to_8_bits
 from gazeprep.media.frame import WHOLE, ArrayFrame, Bounds, Decoded, Frame
 from gazeprep.media.headers import Header, MediaError, picture_header
 from gazeprep.status import Status
 
 _BASELINE_FRAME, _START_OF_SCAN = (0xC0, 0xC1), 0xDA
 _END_OF_IMAGE = b"\xff\xd9"
+_SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd9\xff]")  # a marker that a length follows
+_FILL = 128  # the grey of blocks that have no data
 _HEADROOM = 1.2  # interpolating a picture that is only just as fine as the patch blurs it
 
 
-def picture_frame(data: bytearray, turned: bool) -> Frame:
+def picture_frame(data: bytearray, turned: bool, bit_depth: int = FULL_DEPTH) -> Frame:
     """A frame from a picture file's bytes.
 
     Args:
         data: The whole file. A JPEG's frame keeps it, and changes it while decoding.
         turned: Whether the picture is upside down even after its EXIF orientation is applied.
+        bit_depth: How many bits its camera uses, if the picture has 16 a sample.
 
     Raises:
         MediaError: It is no picture, too large, cut short or damaged. A JPEG's damage may show only in decoding.
@@ -31,20 +38,18 @@ def picture_frame(data: bytearray, turned: bool) -> Frame:
     if data.startswith(b"\xff\xd8"):
         return JpegFrame(data, turned)
     header = picture_header(io.BytesIO(data))
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    depth = cv2.IMREAD_ANYDEPTH if header.has_16_bits and bit_depth != FULL_DEPTH else 0
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | depth)
     if pixels is None:
         raise MediaError(Status.UNREADABLE, "is cut short or damaged")
-    return ArrayFrame(pixels, header.orientation, turned)
+    return ArrayFrame(pixels if pixels.dtype == np.uint8 else to_8_bits(pixels, bit_depth), header.orientation, turned)
 
 
 class JpegFrame(Frame):
     """A JPEG that is decoded only when, and as far as, a patch needs it. The arguments are `picture_frame`'s."""
 
     def __init__(self, data: bytearray, turned: bool):
-        self._height_at, scan_at = _find_segments(data)
-        # A thumbnail has an end marker of its own, but before the scan.
-        if data.rfind(_END_OF_IMAGE, scan_at) < 0:
-            raise MediaError(Status.UNREADABLE, "is cut short")
+        self._height_at, scan_at = _tidy_header(data)
         if self._height_at is None or data.find(b"Exif", 0, scan_at) >= 0:
             header = picture_header(io.BytesIO(data[: scan_at + 64]))
         else:  # Pillow would add a tenth to a small picture's cost
@@ -52,6 +57,18 @@ class JpegFrame(Frame):
         super().__init__(header, turned)
         self._data = data
         self._decoded: Decoded | None = None
+        # A thumbnail has an end marker of its own, but before the scan.
+        if data.rfind(_END_OF_IMAGE, scan_at) < 0:
+            self._require_last_row()
+
+    def _require_last_row(self) -> None:
+        """Some cameras pad a whole picture with zeros in place of its end marker."""
+        if self._height_at is not None and self._data.endswith(b"\0\0"):
+            self._data[len(self._data.rstrip(b"\0")) + 1 :] = _END_OF_IMAGE  # the data may end in one zero
+            with suppress(MediaError):
+                self.decode(math.inf)
+                return
+        raise MediaError(Status.UNREADABLE, "is cut short")
 
     def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """See `Frame.decode`. The last result is reused if it is fine enough and reaches far enough down."""
@@ -84,27 +101,53 @@ class JpegFrame(Frame):
         # A pattern in the last row shows whether the decoder got that far.
         unwritten = np.arange(width * 3).astype(np.uint8).reshape(width, 3)
         pixels[-1] = unwritten
-        for strict in (True, False):
-            try:
-                simplejpeg.decode_jpeg(self._data, min_height=height, min_width=width, buffer=pixels, strict=strict)
-                break
-            except ValueError as error:
-                if "extraneous bytes" in str(error) and not np.array_equal(pixels[-1], unwritten):
-                    break  # bytes left over after the last row
-                # Oddities of the header are common and harmless. Past damage, libjpeg would fill in grey.
-                if not strict or str(error).lower().startswith(("corrupt", "premature")):
-                    raise MediaError(Status.UNREADABLE, f"is damaged ({error})") from None
+        try:
+            simplejpeg.decode_jpeg(self._data, min_height=height, min_width=width, buffer=pixels, strict=True)
+            return pixels
+        except ValueError as error:
+            warning = str(error).lower()
+        if warning.startswith(("corrupt", "premature")) and "extraneous bytes" not in warning:
+            raise MediaError(Status.UNREADABLE, f"is damaged ({warning})")
+        # Spare bytes and oddities of the header are common and harmless, but only the first warning is told. It may
+        # hide an early end, after which libjpeg fills a baseline picture with grey.
+        is_last_warning = warning.endswith("before marker 0xd9")
+        may_end_early = not is_last_warning and (self._height_at is None or (pixels[-1, -1] == _FILL).all())
+        if may_end_early or np.array_equal(pixels[-1], unwritten):
+            return _decode_unusual(self._data, factor)
         return pixels
 
 
-def _find_segments(data: bytearray) -> tuple[int | None, int]:
-    """Where a baseline JPEG states its height, and where the scan starts."""
-    height_at, at = None, 2
-    while 0 <= at < len(data) - 3:
-        marker = data[at + 1]
+def _decode_unusual(data: bytearray, factor: int) -> Array:
+    """Decode with Pillow what simplejpeg leaves in doubt or does not take, such as rare kinds of subsampling.
+
+    Pillow fills a picture that ends early with grey. Such a picture shows by changing with bytes put before its end.
+    """
+    end, results = data.rfind(_END_OF_IMAGE), []
+    for filler in (b"", bytes(range(255))):
+        try:
+            with Image.open(io.BytesIO(data[:end] + filler + _END_OF_IMAGE), formats=["JPEG"]) as picture:
+                results.append(np.array(picture.convert("RGB").reduce(factor)))
+        except (OSError, SyntaxError, ValueError) as error:
+            raise MediaError(Status.UNREADABLE, f"is damaged ({error})") from None
+    if not np.array_equal(results[0], results[1]):
+        raise MediaError(Status.UNREADABLE, "is cut short or damaged")
+    return results[0]
+
+
+def _tidy_header(data: bytearray) -> tuple[int | None, int]:
+    """Remove stray bytes between a JPEG's first segments, which the decoder would take for damage.
+
+    Returns:
+        Where a baseline JPEG states its height, and where the scan starts.
+    """
+    header, height_at, at = data[:2], None, 2
+    while (found := _SEGMENT.search(data, at)) and (start := found.start()) + 4 <= len(data):
+        marker = data[start + 1]
         if marker == _START_OF_SCAN:
-            return height_at, at
-        if marker in _BASELINE_FRAME and height_at is None and at + 9 < len(data):
-            height_at = at + 5
-        at = data.find(0xFF, at + 1 if marker == 0xFF else at + 2 + int.from_bytes(data[at + 2 : at + 4], "big"))
+            data[:start] = header
+            return height_at, len(header)
+        if marker in _BASELINE_FRAME and height_at is None and start + 9 < len(data):
+            height_at = len(header) + 5
+        at = start + 2 + max(int.from_bytes(data[start + 2 : start + 4], "big"), 2)
+        header += data[start:at]
     raise MediaError(Status.UNREADABLE, "is cut short")

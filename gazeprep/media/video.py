@@ -11,7 +11,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.media.frame import Frame
-from gazeprep.media.headers import MediaError, open_video
+from gazeprep.media.headers import MediaError, open_video, pixel_aspect_of
 from gazeprep.media.video_frame import Converter, VideoFrame
 from gazeprep.media.video_index import VideoIndex, video_index
 from gazeprep.status import Status
@@ -21,7 +21,9 @@ _SKIPPING_CODECS = ("h264", "mpeg4", "mpeg2video")
 _LONGEST_WAIT = 8  # frames; encoders put at most about this many between two references
 
 
-def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -> Iterator[Frame | MediaError]:
+def video_frames(
+    path: Path, positions: Array, frame_count: int, turned: bool, hd_is_bt709: bool = False
+) -> Iterator[Frame | MediaError]:
     """Read frames of a video by number.
 
     Args:
@@ -29,6 +31,8 @@ def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -
         positions: Frame numbers (N,) from 0, in ascending order. They may repeat.
         frame_count: How many frames the video must have, or -1 if any number will do.
         turned: Whether frames are upside down even after the video's own rotation is applied.
+        hd_is_bt709: Whether an HD video that names no colour matrix has BT.709's, as players assume. If not, it has
+            BT.601's, as FFmpeg and OpenCV assume.
 
     Yields:
         For each position, its frame or why there is none.
@@ -45,15 +49,15 @@ def video_frames(path: Path, positions: Array, frame_count: int, turned: bool) -
             wanted = positions[positions < len(index.times)]
             if not (index.addressable and _seeks_exactly(stream)):
                 stream = stack.enter_context(open_video(path))  # back to the start
-            # Entering an open group of pictures makes the decoder miss references, which is no damage.
-            if not (index.addressable and _has_open_groups(index)):
+            # Entering an open group of pictures or a refresh makes the decoder miss references, which is no damage.
+            if not (index.addressable and (_has_open_groups(index) or index.gradual.any())):
                 stream.codec_context.options = {"err_detect": "explode"}
-            converter = Converter()
+            converter, aspect = Converter(hd_is_bt709 and _is_from_hd_camera(stream)), pixel_aspect_of(stream)
             decode = _decode_addressed if index.addressable else _decode_counted
             if len(wanted):
                 for position, frame in decode(stream, index, wanted):
                     while done < len(wanted) and wanted[done] <= position:
-                        yield VideoFrame(frame, converter, turned) if wanted[done] == position else damaged
+                        yield VideoFrame(frame, converter, turned, aspect) if wanted[done] == position else damaged
                         done += 1
             yield from [damaged] * (len(wanted) - done)
             done = len(wanted)
@@ -110,6 +114,13 @@ def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator
             return
 
 
+def _is_from_hd_camera(stream: Any) -> bool:
+    """Whether a video is larger than PAL. MPEG-4 Part 2 at that size comes from OpenCV's writer, which uses BT.601."""
+    codec = stream.codec_context
+    short, long = sorted((codec.width, codec.height))
+    return bool(codec.name != "mpeg4" and (long >= 1280 or short > 576))
+
+
 def _seeks_exactly(stream: Any) -> bool:
     return str(stream.container.format.name).startswith(("mov", "matroska"))
 
@@ -126,6 +137,8 @@ def _needed_packets(index: VideoIndex, is_wanted: Array) -> Array:
     group = np.searchsorted(keyframes, ends, "right") - 1
     # In an open group of pictures, frames shown before the keyframe refer to the group before.
     group = np.maximum(group - (index.stamps[ends] < index.stamps[keyframes[group]]), 0)
+    # A gradual refresh has made the whole picture only by the next keyframe.
+    group = np.maximum(group - index.gradual[keyframes[group]], 0)
     steps = np.zeros(len(is_wanted) + 1, int)
     np.add.at(steps, keyframes[group], 1)
     np.add.at(steps, ends + 1, -1)

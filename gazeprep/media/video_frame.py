@@ -16,17 +16,25 @@ _CROPPABLE_FORMATS = ("yuv420p", "yuvj420p")
 _ALIGNMENT = 16  # of a region's corner, which keeps the resampler's grid for halving
 _SIDE_STEP = 64  # regions come in few sizes, since FFmpeg prepares anew for each
 _MOST_SIZES = 16
+_BT709, _UNTAGGED = 1, 2  # as H.273 numbers colour matrices
 
 
 class Converter:
-    """Converts the frames of one video to RGB."""
+    """Converts the frames of one video to RGB.
 
-    def __init__(self) -> None:
+    Args:
+        untagged_is_bt709: Whether frames that do not name their colour matrix have that of BT.709, not of BT.601.
+    """
+
+    def __init__(self, untagged_is_bt709: bool = False):
+        self._untagged_is_bt709 = untagged_is_bt709
         self._whole = VideoReformatter()
         self._by_shape: dict[tuple[int, int, str], tuple[av.VideoFrame, list[Array], VideoReformatter]] = {}
 
     def convert(self, frame: av.VideoFrame, bounds: Bounds) -> Decoded:
         """The frame's pixels within `bounds`, or more of them."""
+        if self._untagged_is_bt709 and frame.colorspace == _UNTAGGED:
+            frame.colorspace = _BT709
         left, width = _span(bounds[0], bounds[2], frame.width)
         top, height = _span(bounds[1], bounds[3], frame.height)
         pixel_format = frame.format.name
@@ -54,10 +62,11 @@ class VideoFrame(Frame):
         frame: As the decoder gave it.
         converter: Which the frames of one video share.
         turned: Whether it is upside down even after the video's own rotation is applied.
+        pixel_aspect: A stored pixel's width over its height.
     """
 
-    def __init__(self, frame: av.VideoFrame, converter: Converter, turned: bool):
-        super().__init__(frame_header(frame), turned)
+    def __init__(self, frame: av.VideoFrame, converter: Converter, turned: bool, pixel_aspect: float = 1.0):
+        super().__init__(frame_header(frame, pixel_aspect), turned)
         self._frame, self._converter = frame, converter
         self._whole: Decoded | None = None
 

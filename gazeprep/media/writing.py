@@ -12,6 +12,7 @@ import simplejpeg
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 
+_BT601 = 6  # as H.273 numbers colour matrices
 # Fixed B-frames put the decoding order out of step with the display order in even the shortest clip.
 _CODEC_OPTIONS = {
     "libx264": {"preset": "superfast", "crf": "20", "x264-params": "bframes=2:b-adapt=0:scenecut=0:keyint=60"},
@@ -42,13 +43,15 @@ class VideoWriter:
         self._failed = False
         self._container = cast(Any, av.open(str(path), "w"))
         self._stream = self._container.add_stream(codec, rate=fps, options=dict(_CODEC_OPTIONS[codec]))
-        self._stream.width, self._stream.height = size
-        self._stream.pix_fmt = "yuv420p"
-        self._stream.thread_count = 1  # an encoder's output depends on its thread count
+        encoder = self._stream.codec_context
+        encoder.width, encoder.height = size
+        encoder.pix_fmt = "yuv420p"
+        encoder.colorspace = _BT601  # OpenCV's conversion; players take untagged HD for BT.709
+        encoder.thread_count = 1  # an encoder's output depends on its thread count
 
     def write(self, frame: Array) -> None:
         """Append an RGB uint8 frame (height, width, 3) of the video's size."""
-        width, height = self._stream.width, self._stream.height
+        width, height = self._stream.codec_context.width, self._stream.codec_context.height
         if frame.shape != (height, width, 3):  # PyAV would stretch it without a word, and the calibration would be off
             raise UsageError(f"this video takes RGB frames of {width} x {height}, not of shape {frame.shape}")
         planes = cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420)

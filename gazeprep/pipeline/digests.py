@@ -16,7 +16,7 @@ _NUMBERS = (
     *("target", "gaze", "keypoints", "eyes", "landmarks", "screen_target", "bbox", "camera_to_norm"),
 )
 # Further numbers that decide a row's pixels. Each enters the digest of only those rows that do not have its default.
-_IF_GIVEN = ("lens_rest", "fisheye")
+_IF_GIVEN = ("lens_rest", "fisheye", "shown_size", "hd_is_bt709", "bit_depth")
 
 
 def row_digests(table: Table) -> tuple[Array, Array]:

@@ -19,19 +19,30 @@ KINDS = {
     "mpeg4-b.mov": ("mpeg4", {"g": "12", "bf": "2", "qmax": "3"}),
     "mpeg4-b.avi": ("mpeg4", {"g": "12", "bf": "2", "qmax": "3"}),
     "mjpeg.avi": ("mjpeg", {}),
+    "intra-refresh.mp4": ("libx264", {"x264-params": "intra-refresh=1:keyint=12:bframes=0:scenecut=0"}),
+    "intra-refresh.ts": ("libx264", {"x264-params": "intra-refresh=1:keyint=12:bframes=2:scenecut=0"}),
 }
+STREAMING = {
+    "stream.ts": KINDS["stream.ts"],
+    "camcorder.m2ts": KINDS["stream.ts"],
+    "windows.wmv": ("wmv2", {"g": "12", "qmax": "3"}),
+    "small-frames.wmv": ("wmv2", {"g": "12", "qmin": "31"}),
+}
+UNEVEN_STAMPS = [number + (number >= 10) + 5 * (number >= 25) for number in range(FRAMES)]
 
 
-def write(path, codec, options, **container_options):
+def write(path, codec, options, stamps=range(FRAMES), **container_options):
     """Each frame shows its own number in binary, over noise."""
     rng = np.random.default_rng(0)
     with av.open(str(path), "w", options=container_options) as container:
         stream = container.add_stream(codec, rate=30, options=dict(options))
         stream.width, stream.height, stream.pix_fmt = 128, 64, "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        for number in range(FRAMES):
+        for number, stamp in enumerate(stamps):
             pixels = rng.integers(0, 255, (64, 128, 3), np.uint8)
             pixels[:32] = np.repeat(255 * (number >> np.arange(8) & 1), 16)[:, None]
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            frame.pts = stamp
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
 
@@ -125,6 +136,36 @@ def test_no_hole_and_no_cut_shifts_a_frame_in_any_container(tmp_path, name):
             assert list(good) == list(good.values()) and len(good) >= 5, path.name
             if kind == "hole":
                 assert len(probe_video(path)[1]) > len(good), path.name  # the loss gets rows, and so is reported
+
+
+@pytest.mark.parametrize("name", [*STREAMING, "matroska.mkv", "b-frames.mp4", "mjpeg.avi"])
+def test_gaps_in_time_cost_no_frame(tmp_path, name):
+    path = write(tmp_path / name, *(KINDS | STREAMING)[name], UNEVEN_STAMPS)
+    for positions in (range(FRAMES), [9, 10, 26, 69]):
+        assert [number_in(pixels) for pixels in read(path, positions, FRAMES)] == list(positions)
+    np.testing.assert_allclose(probe_video(path)[1], np.divide(UNEVEN_STAMPS, 30), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", STREAMING)
+def test_a_loss_after_gaps_in_time_shifts_no_frame(tmp_path, name):
+    data, rng = write(tmp_path / name, *STREAMING[name], UNEVEN_STAMPS).read_bytes(), np.random.default_rng(4)
+    packet = {"ts": 188, "m2ts": 192, "wmv": 3200}[name.rpartition(".")[2]]
+    for at in rng.integers(len(data) * 0.75, len(data) * 0.85, 8):
+        start = len(data) - (len(data) - at) // packet * packet
+        losses = {"blank": data[:at] + bytes(4096) + data[at + 4096 :], "removed": data[:at] + data[at + 9001 :]}
+        losses["packets"] = data[:start] + data[start + packet * (9000 // packet) :]
+        for kind, content in losses.items():
+            (path := tmp_path / f"{kind}-{at}-{name}").write_bytes(content)
+            good = {n: number_in(r) for n, r in enumerate(read(path, range(FRAMES))) if not isinstance(r, Status)}
+            assert list(good) == list(good.values()) and len(good) > 26, path.name
+
+
+def test_a_program_stream_that_lost_whole_packets_shifts_no_frame(tmp_path):
+    path = write(tmp_path / "a.mpg", "mpeg2video", {"g": "12", "bf": "2", "qmax": "3"})
+    data = path.read_bytes()
+    path.write_bytes(data[: 140 * 2048] + data[145 * 2048 :])
+    good = {n: number_in(r) for n, r in enumerate(read(path, range(FRAMES))) if not isinstance(r, Status)}
+    assert list(good) == list(good.values()) and 20 < len(good) < FRAMES
 
 
 def test_metadata_that_are_not_utf8_do_no_harm(tmp_path):

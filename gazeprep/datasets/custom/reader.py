@@ -28,6 +28,7 @@ from gazeprep.datasets.calibration import Calibration, read_opencv_calibration
 from gazeprep.datasets.custom.columns import check_header, groups_of
 from gazeprep.datasets.custom.labels import extra_columns, fitted_columns, label_columns, read_numbers, self_checks
 from gazeprep.datasets.custom.media import is_media, is_video, key_field, media_below, picture_size, relative_path
+from gazeprep.datasets.custom.pixels import Size, bit_depth_column, bit_depths, show_video
 from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import KEY_FIELDS, Table, lens_columns
@@ -84,6 +85,10 @@ class Custom(Release):
             present = set(_names(sheet.columns.get(title, [""]) if sheet else [""], default))
             if absent := sorted(set(getattr(selection, option) or ()) - present):
                 raise UsageError(f"{raw} has no {title} {', '.join(absent)}; it has {', '.join(sorted(present)[:20])}")
+        # Over all of the data, so that neither the selection nor the worker that reads a file changes its pixels.
+        media = sheet.columns["path"] if sheet else list(media_below(raw)) if self._is_folder else [raw.name]
+        cameras = (sheet.columns if sheet else {}).get("camera", [""] * len(media))
+        self._bit_depths = bit_depths(self.root, media, _names(cameras, _NAMES["camera_id"][2]))
 
     def sources(self) -> list[Source]:
         """One source for each file of a folder; else the one file that was named."""
@@ -204,18 +209,25 @@ class Custom(Release):
 
         fov = columns.pop("fov")
         columns |= {"time": np.full(len(frame), np.nan), "position": np.full(len(frame), -1)}
+        columns |= {"shown_size": np.zeros((len(frame), 2), np.int64), "hd_is_bt709": np.zeros(len(frame), bool)}
+        columns["bit_depth"] = bit_depth_column(columns, self._bit_depths)
         for media, rows in _rows_by_value(columns["media"]).items():
-            stated = rows[~np.isnan(fov[rows])]
+            stated, sizes = rows[~np.isnan(fov[rows])], None
             if is_video(media):
-                size, times, _ = probe(media)
-                columns["position"][rows] = frame[rows]
+                sizes, times, _ = probe(media)
+                size = sizes[0] if sizes else None
+                columns["position"][rows], columns["hd_is_bt709"][rows] = frame[rows], True
                 present = rows[frame[rows] < len(times)]
                 columns["time"][present] = times[frame[present]]
             else:
                 size = picture_size(self.root / media) if len(stated) else None
             if size is not None:
-                for degrees in set(fov[stated].tolist()):
-                    columns["K"][stated[fov[stated] == degrees]] = intrinsics_from_fov(degrees, *size)
+                # A video's frames may differ in size, so one that a row states comes first.
+                views = np.column_stack([fov[stated], np.where(columns["size"][stated], columns["size"][stated], size)])
+                for view in set(map(tuple, views.tolist())):
+                    columns["K"][stated[(views == view).all(axis=1)]] = intrinsics_from_fov(*view)
+            if sizes:
+                show_video(columns, rows, ~np.isnan(fov[rows]), *sizes)
         return columns
 
 
@@ -231,14 +243,14 @@ def _require_data(raw: Path) -> None:
         raise GazeprepError(f'{raw} is not a CSV file, a picture or a video. Save a spreadsheet as "CSV UTF-8".')
 
 
-def _probe(path: Path, hints: Path | None) -> tuple[tuple[int, int] | None, Array, MediaError | None]:
-    """A video's upright size and frame times, or why it has none. That takes a whole read, so `hints` keeps them."""
+def _probe(path: Path, hints: Path | None) -> tuple[list[Size] | None, Array, MediaError | None]:
+    """A video's upright stored and shown size and its frame times, or why it has none. `hints` spare a whole read."""
     stamp = stamp_of(path.stat()) if hints and os.path.isfile(path) else 0  # noqa: PTH113
     hint = hints / f"{__version__}-{stamp:016x}.npz" if hints and stamp else None
-    with suppress(OSError, ValueError, EOFError, BadZipFile):
+    with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile):
         if hint:
             with np.load(hint) as saved:
-                return tuple(saved["size"].tolist()), saved["times"], None
+                return [(width, height) for width, height in saved["sizes"].tolist()], saved["times"], None
     try:
         header, times = probe_video(path)
     except MediaError as error:
@@ -246,8 +258,8 @@ def _probe(path: Path, hints: Path | None) -> tuple[tuple[int, int] | None, Arra
     with suppress(OSError):  # the cache may be read-only
         if hint:
             hint.parent.mkdir(exist_ok=True)
-            np.savez(hint, size=header.size, times=times)
-    return header.size, times, None
+            np.savez(hint, sizes=[header.size, header.shown_size], times=times)
+    return [header.size, header.shown_size], times, None
 
 
 def _names(cells: Iterable[str], default: str) -> Array:
