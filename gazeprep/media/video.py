@@ -79,18 +79,19 @@ def _decode_addressed(stream: Any, index: VideoIndex, wanted: Array) -> Iterator
     previous = -1
 
     # A frame is shown before the ones it is predicted from, so it is held until they are known to be intact.
-    waiting: deque[tuple[int, av.VideoFrame]] = deque()
+    # Unwanted ones only keep their place, so that the decoder reuses their memory while it is in the cache.
+    waiting: deque[tuple[int, av.VideoFrame | None]] = deque()
 
     def receive(packet: av.Packet | None) -> Iterator[tuple[int, av.VideoFrame]]:
         for frame in codec.decode(packet):
             if (number := number_of.get(frame.pts)) is not None:
-                waiting.append((number, frame))
+                waiting.append((number, frame if is_wanted[number] else None))
                 if frame.is_corrupt:
                     intact[number:] = False
         while len(waiting) > (_LONGEST_WAIT if packet else 0):
-            number, frame = waiting.popleft()
-            if intact[number] and is_wanted[number]:
-                yield index.position[number], frame
+            number, held = waiting.popleft()
+            if held is not None and intact[number]:
+                yield index.position[number], held
 
     if _seeks_exactly(stream):
         stream.container.seek(int(index.stamps[first]), stream=stream)
