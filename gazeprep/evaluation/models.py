@@ -13,6 +13,7 @@ from gazeprep.evaluation.predictions import Predictions, PredictionSource
 from gazeprep.evaluation.scoring import pitch_offset
 from gazeprep.geometry import pitchyaw_to_gaze, unit
 from gazeprep.loading.dataset import GazeDataset
+from gazeprep.loading.head_zero import GENERIC_FACE
 from gazeprep.store.reader import RowSpan, Store
 from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.devices import choose_device
@@ -72,7 +73,7 @@ class FunctionSource(PredictionSource):
                 module.training = False  # dropout and batch statistics would change the score
             with torch.no_grad():
                 batches = batches_in_order(dataset, self._device, self._options, self._progress)
-                outputs = [self._arrays(self._function(batch), len(batch["key"])) for batch in batches]
+                outputs = [self._arrays(self._function(_contiguous(batch)), len(batch["key"])) for batch in batches]
         finally:
             for module, training in modes.items():
                 module.training = training
@@ -118,7 +119,9 @@ class RunSource(PredictionSource):
         source = FunctionSource(
             lambda batch: model(batch["image"])._asdict(), self._options, self._progress, self._view(store)
         )
-        offsets = {pitch_offset(data.dataset) for data in self._record.data}
+        offsets = {
+            0.0 if self._record.head_zero == GENERIC_FACE else pitch_offset(it.dataset) for it in self._record.data
+        }
         return replace(
             source.predict(selection),
             trained_on=self._record.subjects(store.recipe.dataset),
@@ -139,6 +142,11 @@ class RunSource(PredictionSource):
         if trained.undistort != here.undistort:
             notes.append("only one of the training data and this store is undistorted")
         return notes
+
+
+def _contiguous(batch: dict[str, Any]) -> dict[str, Any]:
+    """The Loader's images are channels-last, which a network that calls `view` cannot take."""
+    return {name: it.contiguous() if isinstance(it, torch.Tensor) else it for name, it in batch.items()}
 
 
 def _copy(values: Any) -> Array:

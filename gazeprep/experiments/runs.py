@@ -15,7 +15,7 @@ from gazeprep.evaluation.scoring import ScoredPredictions, mean, pnp_head_errors
 from gazeprep.experiments.spec import Job, TestSpec, short_digest
 from gazeprep.experiments.stores import ExperimentStores
 from gazeprep.training.checkpoint import open_run, saved_checkpoint
-from gazeprep.training.data import TrainingSet, same_samples
+from gazeprep.training.data import describe_run, same_samples, training_set
 from gazeprep.training.options import FoldOptions, InferenceOptions, RunOptions
 from gazeprep.training.selection import TestSelection, choose_test_rows
 from gazeprep.training.train import train
@@ -99,15 +99,14 @@ class ExperimentRuns:
 
     def _find_run_folder(self, job: Job) -> Path:
         """The job's name belongs to its first run. One on other data adds their digest, so that no run is lost."""
-        samples = TrainingSet([self.stores.open(spec) for spec in job.stores], RunOptions.of(job.options))
-        data = [asdict(samples.preprocessing), *(part.digest for part in samples.description)]
+        options = RunOptions.of(job.options)
+        record = describe_run(training_set([self.stores.open(spec) for spec in job.stores], options), options)
+        data = [asdict(record.preprocessing), *(part.digest for part in record.data)]
         first, later = self.folder / job.name, self.folder / f"{job.name}-{short_digest(data)}"
         if (saved := saved_checkpoint(first)) is None:
             return later if later.exists() else first
-        same = saved.record.preprocessing == samples.preprocessing and same_samples(
-            saved.record.data, samples.description
-        )
-        return first if same else later
+        same = saved.record.preprocessing == record.preprocessing and same_samples(saved.record.data, record.data)
+        return first if same and not saved.record.mixes_head_zeros else later
 
     def _test_rows(self, test: TestSpec) -> TestSelection:
         return choose_test_rows([self.stores.open(test.store)], FoldOptions.of(test.rows))[0]

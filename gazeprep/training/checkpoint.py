@@ -54,10 +54,16 @@ class Record:
     settings: Settings
     preprocessing: Preprocessing
     data: list[TrainingData]
+    head_zero: str | None = None  # the face model that all head poses were brought to; 0.1 took them as they were
 
     def subjects(self, dataset: str) -> set[str]:
         """The subjects of this dataset that were trained on."""
         return {subject for data in self.data if data.dataset == dataset for subject in data.subjects}
+
+    @property
+    def mixes_head_zeros(self) -> bool:
+        """Whether it learnt the head poses of several face models as they were."""
+        return bool(self.settings.head_pose) and not self.head_zero and len({it.head_model for it in self.data}) > 1
 
     def new_model(self, pretrained: bool = False) -> GazeModel:
         """An untrained network of the run's shape; with `pretrained`, its backbone has ImageNet weights."""

@@ -2,54 +2,64 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset
 
-from gazeprep._util.arrays import finite_rows
+from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.loading.dataset import GazeDataset, Item
+from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.jitter import JitteredCrops
 from gazeprep.store.reader import Store
-from gazeprep.training.checkpoint import TrainingData
-from gazeprep.training.options import RunOptions
+from gazeprep.training.checkpoint import Record, TrainingData
+from gazeprep.training.options import RunOptions, Settings
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import default_view, names_in, training_spans
+from gazeprep.training.selection import default_view, rows_in, training_spans
 from gazeprep.view_table import get_view
 
 
-class TrainingSet(ConcatDataset[Item]):
-    """One dataset for each store, as two stores may spell different people alike. `ShardSampler` can shuffle it.
+def training_set(stores: list[Store], options: RunOptions) -> GazeDataset:
+    """The samples to train on. Head poses are about one zero, and NaN in a store that cannot be brought to it.
 
-    Attributes:
-        preprocessing: How the patches of all stores are made.
-        description: What each store gives, for the run's record.
-        has_head: Whether any sample has a head pose.
+    Raises:
+        GazeprepError: A store has no training rows, or is not framed like the first.
     """
+    view = options.view or default_view(stores)
+    if options.jitter and not get_view(view).has_context:
+        raise UsageError(f"jitter moves the box of the crop view; {view} has none")
+    first = Preprocessing.of(stores[0].recipe, view)
+    for store in stores[1:]:
+        if differences := first.mismatches(Preprocessing.of(store.recipe, view)):
+            raise GazeprepError(f"{store.path} is not framed like {stores[0].path}: {'; '.join(differences)}")
+    # A mask for each store, as two stores may spell different people alike.
+    selected = zip(stores, training_spans(stores, options), strict=True)
+    common: dict[str, Any] = {
+        "where": [np.isin(np.arange(len(store)), rows_in(spans)) for store, spans in selected],
+        "sample_lists": options.sample_lists,
+        "mirror": options.mirror,
+        "seed": options.seed,
+        "heads": "strict",
+    }
+    return JitteredCrops(stores, options.jitter, **common) if options.jitter else GazeDataset(stores, view, **common)
 
-    def __init__(self, stores: list[Store], options: RunOptions):
-        view = options.view or default_view(stores)
-        jitter, seed, fold = options.jitter, options.seed, options.fold
-        if jitter and not get_view(view).has_context:
-            raise UsageError(f"jitter moves the box of the crop view; {view} has none")
-        self.stores, self.preprocessing = stores, _common_preprocessing(stores, view)
-        self.parts = [
-            JitteredCrops(store, jitter, seed, *names_in(spans))
-            if jitter
-            else GazeDataset(store, view, *names_in(spans), sample_lists=options.sample_lists)
-            for store, spans in zip(stores, training_spans(stores, options), strict=True)
-        ]
-        super().__init__(self.parts)
-        self.rows = np.concatenate([part.rows for part in self.parts])
-        self.store_index = np.repeat(np.arange(len(stores)), [len(part) for part in self.parts])
-        self.description = [_describe(part, fold) for part in self.parts]
-        self.has_head = any(finite_rows(part.stores[0].read(f"{view}/head", part.rows)).any() for part in self.parts)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Draw the jitter of this epoch from now on."""
-        for part in self.parts:
-            if isinstance(part, JitteredCrops):
-                part.set_epoch(epoch)
+def describe_run(samples: GazeDataset, options: RunOptions) -> Record:
+    """The record of a run on the `training_set` of these options.
+
+    Raises:
+        UsageError: Head supervision is asked for, and no sample has a head pose.
+    """
+    has_head, head_pose = bool(np.isfinite(samples.read_column(f"{samples.view}/head")).any()), options.head_pose
+    if head_pose and not has_head:
+        raise UsageError("head supervision needs head poses, and no training row has one")
+    if head_pose is None:  # a view that is framed by the head's pose has no use for it
+        head_pose = has_head and not get_view(samples.view).needs_pose
+    return Record(
+        Settings.of(vars(options) | {"head_pose": head_pose}, others=vars(options)),
+        Preprocessing.of(samples.stores[0].recipe, samples.view),
+        [_describe(samples, number, options) for number in range(len(samples.stores))],
+        samples.head_zero.model,
+    )
 
 
 def same_samples(recorded: Sequence[TrainingData], present: Sequence[TrainingData]) -> bool:
@@ -60,43 +70,29 @@ def same_samples(recorded: Sequence[TrainingData], present: Sequence[TrainingDat
     )
 
 
-def _common_preprocessing(stores: Sequence[Store], view: str) -> Preprocessing:
-    first = Preprocessing.of(stores[0].recipe, view)
-    for store in stores[1:]:
-        if differences := first.mismatches(Preprocessing.of(store.recipe, view)):
-            raise GazeprepError(f"{store.path} is not framed like {stores[0].path}: {'; '.join(differences)}")
-    return first
-
-
-def _describe(part: GazeDataset, fold: int | None) -> TrainingData:
-    store = part.stores[0]
-    subjects = sorted(set(store.read("subject", part.rows)))
-    card, recipe = store.attrs.dataset, store.recipe
+def _describe(samples: GazeDataset, number: int, options: RunOptions) -> TrainingData:
+    store, own = samples.stores[number], samples.store_index == number
+    rows, card = samples.rows[own], store.attrs.dataset
+    subjects = store.read("subject", rows)
+    # Checkpoints hold both digests, so what goes into them must never change.
+    patches = [store.read(f"{samples.view}/{name}", rows) for name in ("crc", "pitchyaw", "head")]
+    others = [store.read(f"{samples.view}/gaze", rows), "\n".join(subjects).encode()]
+    if isinstance(samples, JitteredCrops):
+        others.append(samples.geometry[own])
+    if options.sample_lists:
+        others.append(apply_sample_lists(options.sample_lists, store.recipe.dataset, store.read("key", rows)).mirrored)
     return TrainingData(
-        recipe.dataset,
-        recipe.protocol,
-        fold,
-        subjects,
-        len(part),
-        f"{_digest_patches(part)}-{_digest_other_inputs(part)}",
+        store.recipe.dataset,
+        store.recipe.protocol,
+        options.fold,
+        sorted(set(subjects)),
+        len(rows),
+        f"{_digest(patches)}-{_digest(others)}",
         card.get("head_model"),
         card.get("licence"),
     )
 
 
-def _digest_patches(part: GazeDataset) -> str:
-    """Of the images' checksums and the labels. Checkpoints hold it, so it must never change."""
-    digest = hashlib.sha256()
-    for name in ("crc", "pitchyaw", "head"):
-        digest.update(part.stores[0].read(f"{part.view}/{name}", part.rows).tobytes())
-    return digest.hexdigest()[:16]
-
-
-def _digest_other_inputs(part: GazeDataset) -> str:
-    """Of all else that training reads: the gaze vectors, the people, and what jittered crops are cut from."""
-    store = part.stores[0]
-    digest = hashlib.sha256(store.read(f"{part.view}/gaze", part.rows).tobytes())
-    digest.update("\n".join(store.read("subject", part.rows)).encode())
-    if isinstance(part, JitteredCrops):
-        digest.update(part.geometry.tobytes())
-    return digest.hexdigest()[:16]
+def _digest(parts: Sequence[Any]) -> str:
+    """Of bytes and contiguous arrays."""
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:16]

@@ -1,7 +1,6 @@
 """A run's predictions, in the camera frame."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +13,11 @@ from gazeprep._util.progress import progress_bar
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry import rotate, transpose
 from gazeprep.loading.dataset import GazeDataset, StoreLike
+from gazeprep.loading.loader import Loader
 from gazeprep.recipe import Recipe
 from gazeprep.store.reader import open_store
 from gazeprep.training.checkpoint import Checkpoint, RunLike, open_run
-from gazeprep.training.devices import choose_device, load_batches
+from gazeprep.training.devices import choose_device
 from gazeprep.training.model import GazeModel
 from gazeprep.training.options import InferenceOptions
 from gazeprep.training.preprocessing import Preprocessing
@@ -72,13 +72,10 @@ def infer(
 
 def batches_in_order(
     dataset: GazeDataset, device: torch.device, options: InferenceOptions, progress: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterable[dict[str, Any]]:
     """All of a dataset's items, as batches on the device. `progress` shows a bar."""
-    batches = load_batches(dataset, device, options.workers, batch_size=options.batch_size)
-    for batch in progress_bar(
-        "infer", math.ceil(len(dataset) / options.batch_size), "batches", progress, items=batches
-    ):
-        yield {name: value.to(device) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
+    loader = Loader(dataset, options.batch_size, device=device, threads=options.workers)
+    return progress_bar("infer", len(loader), "batches", progress, items=loader)
 
 
 @torch.inference_mode()

@@ -23,7 +23,8 @@ class Settings(Options):
     lr: float = option(1e-4, "Adam's learning rate.", limits=(1e-38, 1e38))
     lr_step: int = option(10, "Divide the rate by 10 this often.", limits=(1, _MOST), metavar="EPOCHS")
     jitter: float = option(0.0, "Shift and rescale boxes by up to F; needs a margin of 1.5 F.", metavar="F")
-    seed: int = option(0, "The seed for the first weights, the order, jitter and dropout.", limits=(0, _MOST))
+    mirror: float = option(0.0, "The chance that a sample is flipped, with its labels.", limits=(0, 1), metavar="P")
+    seed: int = option(0, "The seed for the first weights, the order, jitter, flips and dropout.", limits=(0, _MOST))
     precision: str = option(
         "auto", "auto is mixed on a GPU, and float32 on a CPU.", choices=("auto", "float32", "bfloat16", "float16")
     )
@@ -51,7 +52,7 @@ class DeviceOptions(Options):
     """Where a model runs, and what feeds it."""
 
     device: str | None = option(None, "Where the model runs; by default a GPU, if any.", metavar="cpu|cuda[:N]")
-    workers: int | None = option(None, "Loading processes; by default some for a GPU, else none.", limits=(0, _MOST))
+    workers: int | None = option(None, "Loading threads; by default one for each core.", limits=(0, _MOST))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
 import timm
 import torch
 import torch.distributed
@@ -21,6 +21,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset, StoreLike
+from gazeprep.loading.loader import Loader
 from gazeprep.loading.sampler import ShardSampler
 from gazeprep.training.checkpoint import (
     MODEL_FILE,
@@ -31,12 +32,11 @@ from gazeprep.training.checkpoint import (
     saved_checkpoint,
 )
 from gazeprep.training.curve import CURVE_FILES, Point, has_curve, write_curve
-from gazeprep.training.data import TrainingSet, same_samples
-from gazeprep.training.devices import choose_device, load_batches
+from gazeprep.training.data import describe_run, same_samples, training_set
+from gazeprep.training.devices import choose_device
 from gazeprep.training.learner import Learner
-from gazeprep.training.options import Settings, TrainOptions
+from gazeprep.training.options import TrainOptions
 from gazeprep.training.selection import open_stores
-from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
 _POINTS_PER_EPOCH = 20
@@ -60,13 +60,8 @@ def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: b
         GazeprepError: The selection has no training rows, the folder holds another run, or training diverged.
     """
     options = TrainOptions.of(given)
-    samples, head_pose = TrainingSet(open_stores(stores), options), options.head_pose
-    if head_pose and not samples.has_head:
-        raise UsageError("head supervision needs head poses, and no training row has one")
-    if head_pose is None:  # a view that is framed by the head's pose has no use for it
-        head_pose = samples.has_head and not get_view(samples.preprocessing.view).needs_pose
-    settings = Settings.of(given | {"head_pose": head_pose}, others=given)
-    record = Record(settings, samples.preprocessing, samples.description)
+    samples = training_set(open_stores(stores), options)
+    record = describe_run(samples, options)
     folder, target = Path(out).expanduser().resolve(), choose_device(options.device)
 
     with (
@@ -81,8 +76,11 @@ def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: b
                 # A run may lack its ledger. Its checkpoint has just been read, and vouches for the curve beside it.
                 output.claim([MODEL_FILE, RESUME_FILE], lambda _: earlier is not None)
                 output.claim(CURVE_FILES, lambda _: earlier is not None and has_curve(folder))
-            if head_pose and len({data.head_model for data in record.data}) > 1:
-                log.warning("the stores' head poses have different zeros, and are learnt as they are")
+            if earlier and earlier.record.mixes_head_zeros:
+                log.warning("this run began on head poses with different zeros, and goes on with one")
+            for store, added in zip(samples.stores, samples.head_zero.added_degrees, strict=True):
+                if record.settings.head_pose and added is None:
+                    log.warning("%s teaches only gaze: its head poses have a zero of their own", store.path)
             loop = _TrainingLoop(output, record, samples, Learner(record, target, earlier), earlier)
             loop.train(options.workers, options.save_every, progress)
     return folder
@@ -92,10 +90,10 @@ class _TrainingLoop:
     """Only the first process has an output, and its share of each batch makes the curve."""
 
     def __init__(
-        self, output: Output | None, record: Record, samples: TrainingSet, learner: Learner, resumed: Checkpoint | None
+        self, output: Output | None, record: Record, samples: GazeDataset, learner: Learner, resumed: Checkpoint | None
     ):
         self.output, self.record, self.samples, self.learner = output, record, samples, learner
-        self.sampler = ShardSampler(cast(GazeDataset, samples), record.settings.seed)
+        self.sampler = ShardSampler(samples, record.settings.seed)
         processes, batch_size = self.sampler.num_replicas, record.settings.batch_size
         self.share = min(batch_size, len(samples)) // processes
         if batch_size % processes or self.share < 2:  # batch normalization needs two
@@ -133,13 +131,12 @@ class _TrainingLoop:
 
     def _batches(self, workers: int | None) -> Iterator[dict[str, Any]]:
         """From the step that the learner is at. An epoch's remainder is left out; it is another each time."""
-        first_epoch, done = divmod(self.learner.steps, self.epoch_steps)
-        for epoch in range(first_epoch, self.record.settings.epochs):
-            for part in (self.sampler, self.samples, self.learner):
-                part.set_epoch(epoch)
-            order = np.fromiter(self.sampler, int)[: self.epoch_steps * self.share].reshape(-1, self.share)
-            yield from load_batches(self.samples, self.learner.device, workers, batch_sampler=order[done:].tolist())
-            done = 0
+        loader = Loader(self.samples, self.share, device=self.learner.device, threads=workers, sampler=self.sampler)
+        for epoch in range(self.learner.steps // self.epoch_steps, self.record.settings.epochs):
+            done = self.learner.steps % self.epoch_steps
+            self.learner.set_epoch(epoch)
+            loader.set_epoch(epoch, start=done)
+            yield from islice(loader, self.epoch_steps - done)
 
     def _add_point(self) -> Point:
         (gaze, head), (count, heads) = self.sums.tolist()

@@ -1,5 +1,6 @@
 """Training from a store, evaluation, prediction, and the latency of each stage (Table 3 of the CROp paper)."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -53,7 +54,7 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
 
     from gazeprep.loading.jitter import JitteredCrops
     from gazeprep.training.checkpoint import open_run
-    from gazeprep.training.devices import choose_device, load_batches
+    from gazeprep.training.devices import choose_device
     from gazeprep.training.learner import Learner
     from gazeprep.training.loss import angular_loss, geodesic_loss
 
@@ -88,7 +89,12 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
         return loss.item()
 
     def loader(samples: Any) -> Callable[[], Iterator[Any]]:
-        return lambda: load_batches(samples, device, None, batch_sampler=order)
+        if isinstance(samples, _Hdf5Faces):
+            workers = min(os.cpu_count() or 1, 12) if on_gpu else 0
+            return lambda: iter(
+                torch.utils.data.DataLoader(samples, batch_sampler=order, num_workers=workers, pin_memory=on_gpu)
+            )
+        return lambda: iter(gazeprep.Loader(samples, batch, device=device, sampler=np.ravel(order)))
 
     learner, first = Learner(open_run(trained).record, device), next(loader(dataset)())
     resident = [{name: first[name].to(device) for name in ("image", "gaze", "head")}] * len(order)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from scipy.spatial.transform import Rotation
 
 import gazeprep
 from gazeprep._util.outputs import output_folder
@@ -91,6 +92,30 @@ def test_several_stores_give_their_training_rows_alone(store, eve, tmp_path, bat
     assert subjects_in(batches) == {"mpii/p00", "mpii/p01", "mpii/p02", "eve/train01"}
     first, second = ([key for batch in half for key in batch["key"]] for half in np.split(np.array(batches), 2))
     assert len(set(first)) == len(first) and first != second
+
+
+def test_mixed_stores_teach_one_zero_of_the_head(store, build, releases, tmp_path, batches):
+    xgaze = gazeprep.open_store(build("xgaze", releases("xgaze")))
+    gazeprep.train([store, xgaze], tmp_path, **TINY)
+    stored = {
+        key: head
+        for it in (gazeprep.open_store(store), xgaze)
+        for key, head in zip(it["key"], it["crop/head"], strict=True)
+    }
+    for batch in batches:
+        for key, head in zip(batch["key"], batch["head"].numpy(), strict=True):
+            turn = Rotation.from_matrix(stored[key].T @ head).as_rotvec(degrees=True)
+            np.testing.assert_allclose(turn, [-6.704 * key.startswith("xgaze"), 0, 0], atol=1e-3)
+
+
+def test_mirrored_samples_have_mirrored_labels(store, tmp_path, batches):
+    gazeprep.train(store, tmp_path, mirror=0.5, **TINY)
+    plain, flips = gazeprep.GazeDataset(store), []
+    for batch in batches:
+        for key, image, gaze in zip(batch["key"], batch["image"], batch["gaze"], strict=True):
+            flips.append(image.equal(plain[key]["image"].flip(2)))
+            assert gaze.equal(plain[key]["gaze"] * torch.tensor([-1 if flips[-1] else 1, 1, 1]))
+    assert 8 < sum(flips) < 28 and open_run(tmp_path).record.settings.mirror == 0.5
 
 
 def test_a_subject_with_test_rows_is_never_trained_on(build, tmp_path, batches):
