@@ -31,9 +31,10 @@ class BatchDataset(Dataset[Item]):
     """
 
     images: tuple[str, ...]
+    _count: int  # of the items that `read_batch` has; a user's subclass may give itself another length
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return self._count
 
     @abstractmethod
     def index_of(self, key: str) -> int:
@@ -67,7 +68,7 @@ class BatchDataset(Dataset[Item]):
 
     def positions(self, indices: Sequence[int]) -> Array:
         """Indices as an array (N,) without negative entries. IndexError for one out of range."""
-        valid = range(len(self))
+        valid = range(self._count)
         return np.array([valid[index] for index in indices], np.int64)
 
     def collate(self, batch: Batch) -> Item:

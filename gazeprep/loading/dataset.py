@@ -140,9 +140,6 @@ class GazeDataset(BatchDataset):
             refuse_geometric(value, name, sees_labels=name == "transform")
         super().__setattr__(name, value)
 
-    def __len__(self) -> int:
-        return len(self._rows.array)
-
     @property
     def rows(self) -> Array:
         """(N,) int. Each item's row in its store."""
@@ -214,7 +211,7 @@ class GazeDataset(BatchDataset):
             elif name in self.images:
                 batch[name] = self._read_images(name, indices, flipped, allocate)
             else:
-                batch[name] = self._fields[name].take(indices + len(self) * flipped)
+                batch[name] = self._fields[name].take(indices + self._count * flipped)
         return batch
 
     @property
@@ -239,7 +236,7 @@ class GazeDataset(BatchDataset):
 
     def _read_view(self, indices: Array, flipped: Array, draws: Draws | None, allocate: Allocate) -> Batch:
         """The view's image and labels."""
-        places = indices + len(self) * flipped
+        places = indices + self._count * flipped
         labels = {name: values.take(places) for name, values in self._labels.items()}
         return {"image": self._read_images("image", indices, flipped, allocate), **labels}
 
@@ -247,7 +244,7 @@ class GazeDataset(BatchDataset):
         arrays = self._sources[name]
         width, height = self.stores[0].recipe.images[arrays[0]]
         images = allocate((len(indices), height, width, 3))
-        crcs = self._fields[arrays[0]].take(indices + len(self) * flipped)
+        crcs = self._fields[arrays[0]].take(indices + self._count * flipped)
         columns = (it.tolist() for it in (self.store_index[indices], self.rows[indices], crcs, flipped))
         for image, number, row, crc, flip in zip(images, *columns, strict=True):
             self.stores[number].image(arrays[flip], row, crc, image)
@@ -295,6 +292,7 @@ class GazeDataset(BatchDataset):
         self._prefixes, self._subjects = np.array(prefixes, object), np.array([it[1] for it in self.tracks], object)
         self._track_index = SharedArray(np.concatenate(track_index))
         self._rows = SharedArray(np.concatenate([part.rows for part in selected]))
+        self._count = len(self.rows)
         self._listed_flips = SharedArray(np.concatenate([part.mirrored for part in selected]))
         self._store_index = SharedArray(np.repeat(np.arange(len(selected)), [len(part.rows) for part in selected]))
         self._frames = SharedArray(self.read_column("frame"))

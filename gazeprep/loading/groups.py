@@ -30,9 +30,7 @@ class Groups(BatchDataset):
 
     def __init__(self, dataset: GazeDataset, members: Array):
         self.dataset, self.images, self._members = dataset, dataset.images, SharedArray(members)
-
-    def __len__(self) -> int:
-        return len(self.members)
+        self._count = len(members)
 
     @property
     def members(self) -> Array:

@@ -69,7 +69,7 @@ class JitteredCrops(GazeDataset):
     @property
     def geometry(self) -> Array:
         """(N, 26), all that items are made from: the box (4), K (9), head (9), gaze (3) and the context's checksum."""
-        return np.hstack([values.array.reshape(len(self), -1) for values in self._inputs.values()])
+        return np.hstack([values.array.reshape(self._count, -1) for values in self._inputs.values()])
 
     def with_box(self, index: int, bbox: Array) -> Item:
         """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame), without fields."""

@@ -38,7 +38,7 @@ class Loader:
             thread reads, and nothing is read ahead.
         seed, window, balance: As for `ShardSampler`.
         rank, num_replicas: As for `ShardSampler`. Without `shuffle`, every process gets all items unless
-            `num_replicas` is given; then each gets its own part, and no item is repeated.
+            one of the two is given; then each gets its own part, and no item is repeated.
         drop_last: Whether to leave out a last batch that is not full.
         sampler: Any other source of indices, with a length. Its `set_epoch` is called if it has one.
         prefetch: The batches that are read ahead, beyond one for each thread.
@@ -76,7 +76,9 @@ class Loader:
         if shuffle:
             self.sampler = ShardSampler(dataset, seed, window, rank, num_replicas, balance)
         elif sampler is None:
-            share = ShardSampler(dataset, rank=rank if num_replicas else 0, num_replicas=num_replicas or 1)
+            if rank is None and num_replicas is None:
+                rank, num_replicas = 0, 1
+            share = ShardSampler(dataset, rank=rank, num_replicas=num_replicas)
             count, parts = len(dataset), share.num_replicas  # type: ignore[arg-type]
             self.sampler = range(count * share.rank // parts, count * (share.rank + 1) // parts)
         self.device = _resolve(device)

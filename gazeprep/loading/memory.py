@@ -54,7 +54,8 @@ class Transfer:
         with torch.cuda.device(self._device):  # a new thread would pin its memory through GPU 0
             batch = read()
             with torch.cuda.stream(self._stream):
-                moved = tree_map_only(torch.Tensor, lambda it: it.to(self._device, non_blocking=True), batch)
+                pinned = tree_map_only(torch.Tensor, torch.Tensor.pin_memory, batch)  # decoded images are already
+                moved = tree_map_only(torch.Tensor, lambda it: it.to(self._device, non_blocking=True), pinned)
                 copied = torch.cuda.Event(blocking=True)
                 copied.record()
         copied.synchronize()

@@ -93,7 +93,7 @@ class ShardSampler(Sampler[int]):
 
 def _locate(dataset: Any) -> tuple[Array, Array, int]:
     """Each item's store (N,) and its shard in that store (N,), and the number of stores."""
-    if isinstance(dataset, GazeDataset):
+    if isinstance(dataset, GazeDataset) and len(dataset) == len(dataset.rows):
         sizes = np.array([store.shard_size for store in dataset.stores])
         return dataset.store_index, dataset.rows // sizes[dataset.store_index], len(sizes)
     if isinstance(dataset, ConcatDataset):
@@ -105,7 +105,7 @@ def _locate(dataset: Any) -> tuple[Array, Array, int]:
         chosen = dataset.members.reshape(len(dataset), -1)[:, 0]
     elif isinstance(dataset, Subset):
         chosen = np.asarray(dataset.indices, int)
-    else:  # a user's own, with nothing to tell where its items lie: one shard would give a rank the same in each epoch
+    else:  # nothing tells where the items of a user's own dataset lie, so each counts as a shard
         return np.zeros(len(dataset), int), np.arange(len(dataset)), 1
     owner, shard, stores = _locate(dataset.dataset)
     return owner[chosen], shard[chosen], stores

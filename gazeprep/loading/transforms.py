@@ -104,7 +104,7 @@ def _parts(holder: Any) -> list[Any]:
 
 
 def _named_by(function: FunctionType) -> Iterator[Any]:
-    """A function's defaults, and the outer variables and members of modules that its code names."""
+    """A function's defaults, and the outer variables and their members that its code names."""
     names = set(_names_in(function.__code__))
     found = [function.__defaults__, function.__kwdefaults__]
     found += [function.__globals__[name] for name in names & function.__globals__.keys()]
@@ -113,14 +113,15 @@ def _named_by(function: FunctionType) -> Iterator[Any]:
             found.append(cell.cell_contents)
         except ValueError:  # the variable has no value yet
             continue
-    modules: set[ModuleType] = set()
+    seen: set[int] = set()
     while found:
         value = found.pop()
-        if not isinstance(value, ModuleType):
+        other_module = isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES
+        if id(value) not in seen and not other_module:
+            seen.add(id(value))
             yield value
-        elif value not in modules and value.__name__.partition(".")[0] in _LIBRARIES:
-            modules.add(value)
-            found += [vars(value)[name] for name in names & vars(value).keys()]
+            members = getattr(value, "__dict__", {})
+            found += [members[name] for name in names & members.keys()]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -16,7 +16,7 @@ _BLOSC_LEVEL = 1
 # Blosc's header has 16 bytes. One of its flags says that the data follow as they are.
 PLAIN_HEADER, SEAL, _PLAIN_FLAG = 16, 4, 0x02
 # `lz4` is chosen for speed, and decompressing costs several times what reading in place does.
-_LEAST_LZ4_SAVING = 0.25
+_LEAST_LZ4_SAVING = 0.5
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}
 

@@ -23,7 +23,7 @@ class _Descriptor:
         self.size = os.fstat(self.number).st_size
 
 
-# By owner and path, oldest first. Each step on it is atomic, so it needs no lock, which a fork could copy while held.
+# By owner and name, oldest first. Each step on it is atomic, so it needs no lock, which a fork could copy while held.
 _descriptors: OrderedDict[tuple[bytes, str], _Descriptor] = OrderedDict()
 
 
@@ -67,20 +67,21 @@ class Files:
 
     def _locate(self, name: str) -> tuple[_Descriptor, int, int]:
         if self._members is None:
-            descriptor = self._open(f"{self._path}/{name}")
+            descriptor = self._open(name)
             return descriptor, 0, descriptor.size
         if name not in self._members:
             raise FileNotFoundError(name)
-        descriptor = self._open(self._path)
+        descriptor = self._open("")
         header, size = self._members[name]
         if name not in self._starts:
             self._starts[name] = member_start(header, lambda at, length: os.pread(descriptor.number, length, at))
         return descriptor, self._starts[name], min(size, descriptor.size)
 
-    def _open(self, path: str) -> _Descriptor:
-        descriptor = _descriptors.get((self._owner, path))
+    def _open(self, name: str) -> _Descriptor:
+        """A file of the folder; or, for the empty name, the zip."""
+        descriptor = _descriptors.get((self._owner, name))
         if descriptor is None:
-            descriptor = _descriptors[self._owner, path] = _Descriptor(path)
+            descriptor = _descriptors[self._owner, name] = _Descriptor(f"{self._path}/{name}" if name else self._path)
             if len(_descriptors) > _OPEN_FILES:
                 _descriptors.popitem(last=False)
         return descriptor

@@ -100,10 +100,10 @@ class Store:
         self._images = self.recipe.images
         self._nodes: dict[str, dict[str, Any]] = {}
         self._last_chunk: dict[str, tuple[int, Array]] = {}
-        self._indices: dict[str, Array] = {}
+        self._shards: dict[tuple[str, int], tuple[str, memoryview]] = {}  # the file and the index of each one read
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_last_chunk": {}, "_indices": {}}
+        return self.__dict__ | {"_last_chunk": {}, "_shards": {}}
 
     def __len__(self) -> int:
         return self._rows
@@ -279,9 +279,12 @@ class Store:
     def _locate_image(self, name: str, row: int) -> tuple[str, int, int]:
         """The file, the offset and the length of an image's chunk."""
         shard, slot = divmod(row, self.shard_size)
-        file = self.shard_file(name, shard)
-        index = self.shard_index(file)
-        return file, index.item(slot, 0), index.item(slot, 1)
+        found = self._shards.get((name, shard))
+        if found is None:
+            file = self.shard_file(name, shard)
+            found = self._shards[name, shard] = file, self.shard_index(file).astype(np.uint64).ravel().data
+        file, index = found
+        return file, index[2 * slot], index[2 * slot + 1]
 
     def shard_file(self, name: str, shard: int) -> str:
         """The file of an image array's shard with this number, relative to the store."""
@@ -293,13 +296,11 @@ class Store:
 
     def shard_index(self, file: str) -> Array:
         """The offset and the length in bytes of each image in a shard's `file`, as (shard_size, 2)."""
-        if file not in self._indices:
-            size = index_bytes(self.shard_size)
-            tail = self._read_file(file, -size, size)
-            if len(tail) != size or not codecs.is_intact(tail):
-                raise self._damaged(file, "has a damaged index")
-            self._indices[file] = parse_index(tail)
-        return self._indices[file]
+        size = index_bytes(self.shard_size)
+        tail = self._read_file(file, -size, size)
+        if len(tail) != size or not codecs.is_intact(tail):
+            raise self._damaged(file, "has a damaged index")
+        return parse_index(tail)
 
     def node(self, name: str) -> dict[str, Any]:
         """The checked metadata of an array or a group.

@@ -20,8 +20,11 @@ FIELDS = ("camera/K", "frame", "split", "eye_left/image", "mirrored")
 
 
 class OwnItems(GazeDataset):
+    def __len__(self):
+        return super().__len__() // 2
+
     def __getitem__(self, index):
-        item = super().__getitem__(index)
+        item = super().__getitem__(2 * index)
         return item["image"], item["pitchyaw"], index
 
 
@@ -33,7 +36,7 @@ DATASETS = {
     "subset": lambda stores: Subset(Subset(GazeDataset(stores), range(40, 0, -1)), [3, 1, -1, 4, 1, 5, 9, 2, 6]),
     "joined": lambda stores: GazeDataset(stores[0], mirror=0.5, seed=0) + GazeDataset(stores[1]),
     "transformed": lambda stores: GazeDataset(stores, image_transform=lambda it: it / 255, transform=dict.popitem),
-    "subclass": OwnItems,
+    "subclass": lambda stores: OwnItems(stores, mirror=0.5, seed=0),
 }
 
 

@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from gazeprep.errors import UsageError
 from support.batches import assert_same
 
 FLIP = v2.RandomHorizontalFlip()
+SETTINGS = SimpleNamespace(augment=FLIP, colour=v2.ColorJitter(0.1))
 FIELDS = ("eye_left/image", "eye_right/image")
 
 
@@ -46,6 +48,7 @@ GEOMETRIC = [
     Wrapper(FLIP).__call__,
     closure(v2.RandomRotation(3)),
     lambda item: FLIP(item),
+    lambda item: SETTINGS.augment(item),
     lambda item: v2.RandomHorizontalFlip()(item),
 ]
 
@@ -72,6 +75,7 @@ def test_a_users_own_flip_may_be_a_transform_but_not_an_image_transform(built):
 
 def test_transforms_that_keep_directions_are_taken(built):
     steps = [v2.Resize((40, 40)), v2.CenterCrop(36), v2.Pad(2), v2.RandomPhotometricDistort(), v2.GaussianBlur(3)]
+    steps += [v2.Lambda(lambda images: SETTINGS.colour(images))]
     steps += [v2.RandomErasing(1), v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.2] * 3)]
     dataset = GazeDataset(built[1], fields=FIELDS, image_transform=v2.Compose(steps))
     assert {Clips(dataset, 2)[0][name].shape for name in ("image", *FIELDS)} == {(2, 3, 40, 40)}
