@@ -58,7 +58,7 @@ def photo_store(bench: Bench, size: int, codec: str) -> Path:
     )
 
 
-def costs_per_sample(bench: Bench, loaders: dict[object, Iterable], samples: int) -> dict[object, Cost]:
+def costs_per_sample(bench: Bench, loaders: dict[object, Iterable], samples: dict[object, int]) -> dict[object, Cost]:
     """Microseconds, the least of several turns of whole epochs. In turns, so that a busy moment spares none."""
 
     def epochs(loader: Iterable, count: int) -> None:
@@ -71,7 +71,7 @@ def costs_per_sample(bench: Bench, loaders: dict[object, Iterable], samples: int
         counts[name] = bench.count(int(_LEAST_SECONDS / measure(lambda it=loader: epochs(it, 1)).wall) + 1, 1)
     for _, (name, loader) in itertools.product(range(bench.count(_TURNS, 1)), loaders.items()):
         cost = measure(lambda it=loader, count=counts[name]: epochs(it, count))
-        costs[name].append(np.array([cost.cpu, cost.wall]) * 1e6 / (counts[name] * samples))
+        costs[name].append(np.array([cost.cpu, cost.wall]) * 1e6 / (counts[name] * samples[name]))
     return {name: Cost(*np.min(turns, axis=0).tolist()) for name, turns in costs.items()}
 
 
@@ -115,15 +115,17 @@ def _loaders(bench: Bench) -> Iterator[Table]:
         for codec in ("lz4", "jpeg"):
             dataset, jpeg = gazeprep.GazeDataset(photo_store(bench, size, codec)), codec == "jpeg"
             loaders = {("ours", n): gazeprep.Loader(dataset, BATCH, shuffle=True, threads=n) for n in (1, 2)}
+            passes = bench.count(2 if jpeg else 16, 2)
             if find_spec("ffcv"):
-                ffcv = peers.ffcv(lossless, bench.fresh("peer.beton"), jpeg)
+                ffcv = peers.ffcv(lossless, bench.fresh("peer.beton"), jpeg, passes)
                 loaders |= {("ffcv", n): ffcv(n) for n in (1, 2)}
             if find_spec("webdataset"):
                 loaders["webdataset", 2] = peers.webdataset(lossless, bench.fresh("peer-tars"), jpeg)(2)
             if not jpeg:
                 loaders["hdf5", 2] = hdf5(2)
             loaders["torch", 2] = DataLoader(dataset, BATCH, shuffle=True, num_workers=2, persistent_workers=True)
-            costs = costs_per_sample(bench, loaders, len(dataset))
+            samples = {key: len(dataset) * (passes if key[0] == "ffcv" else 1) for key in loaders}
+            costs = costs_per_sample(bench, loaders, samples)
             del loaders  # ends the workers
 
             name, cpu = f"{size} px, {'JPEG' if jpeg else 'lossless'}", {key: cost.cpu for key, cost in costs.items()}

@@ -63,7 +63,8 @@ def hdf5(store, path: Path) -> Maker:
     return lambda workers: DataLoader(samples, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)
 
 
-def ffcv(store, path: Path, jpeg: bool) -> Maker:
+def ffcv(store, path: Path, jpeg: bool, passes: int) -> Maker:
+    """An epoch has each sample `passes` times: FFCV allocates its buffers for each, which a short one would show."""
     from ffcv.fields import NDArrayField, RGBImageField
     from ffcv.fields.decoders import NDArrayDecoder, SimpleRGBImageDecoder
     from ffcv.loader import Loader, OrderOption
@@ -81,7 +82,8 @@ def ffcv(store, path: Path, jpeg: bool) -> Maker:
             "image": [SimpleRGBImageDecoder(), ToTensor(), ToTorchImage()],
             "labels": [NDArrayDecoder(), ToTensor()],
         }
-        return Loader(str(path), BATCH, threads, os_cache=True, order=OrderOption.RANDOM, pipelines=pipelines)
+        indices = np.tile(np.arange(len(store)), passes)
+        return Loader(str(path), BATCH, threads, order=OrderOption.RANDOM, indices=indices, pipelines=pipelines)
 
     return loader
 
