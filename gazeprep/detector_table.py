@@ -14,13 +14,15 @@ class DetectorKind:
         description: What it is, for help texts.
         loader: The function, as "module:name", that makes a `Detector` from a pack of weights. None if faces come
             from the annotations, and nothing is detected.
+        needs_pack: Whether its weights are an InsightFace pack. If not, the loader is given None.
     """
 
     description: str
     loader: str | None = None
+    needs_pack: bool = False
 
 
 DETECTORS = {
     "gt": DetectorKind("the annotations"),
-    "insightface": DetectorKind("InsightFace", "gazeprep.detect.models:load_models"),
+    "insightface": DetectorKind("InsightFace", "gazeprep.detect.models:load_models", needs_pack=True),
 }

@@ -11,3 +11,7 @@ class UsageError(GazeprepError, ValueError):
 
 class StoreError(GazeprepError):
     """A store that is missing, unfinished, damaged or was replaced while open."""
+
+
+class LaterStoreError(StoreError):
+    """A store that only a later release of gazeprep can read."""

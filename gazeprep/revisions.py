@@ -2,6 +2,7 @@
 
 Raise a number with any change that alters the pixels, matrices or labels that this part gives for the same input. A
 reader has its own, `Release.revision`. tests/pipeline/test_pinned.py fails on such a change until the number is raised.
+A part that is not listed has revision 1.
 A change that concerns only some rows is better made a column of their table, which `pipeline.digests` then takes in.
 """
 
@@ -21,4 +22,4 @@ REVISIONS = {
 
 def revisions_for(recipe: Recipe, reader: int) -> dict[str, int]:
     """The revisions of the parts that a recipe uses, with that of the dataset's reader."""
-    return {"reader": reader} | {part: REVISIONS[part] for part in ("decoding", recipe.detector, *recipe.views)}
+    return {"reader": reader} | {part: REVISIONS.get(part, 1) for part in ("decoding", recipe.detector, *recipe.views)}

@@ -85,7 +85,7 @@ VIEWS = {
 }
 # The face views that each mode makes.
 MODES = {"crop": ("crop",), "norm": ("norm",), "both": ("crop", "norm"), "master": ("master",)}
-FACE_VIEWS = MODES["both"]
+FACE_VIEWS = tuple(name for name, view in VIEWS.items() if view.eye is None and view.framing != Surroundings())
 EYE_VIEWS = tuple(name for name, view in VIEWS.items() if view.eye is not None)
 
 

@@ -5,12 +5,13 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from gazeprep.errors import UsageError
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _IN_WORDS = {bool: "true or false", str: "text", float: "a number", int: "a whole number"}
 
 
@@ -83,7 +84,7 @@ class Options:
         return cls(**{name: values[name] for name in cls.declared() if values.get(name) is not None})
 
     @classmethod
-    def document(cls, function: Any) -> Any:
+    def document(cls, function: Function) -> Function:
         """A decorator that lists these options in the docstring of a function that takes them as keywords."""
         lines = [f"        {name}: {it.describe()} Default: {it.default!r}." for name, it in cls.declared().items()]
         function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", "    Keyword Args:", *lines])

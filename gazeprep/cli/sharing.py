@@ -48,7 +48,7 @@ def diff(a: str, b: str, as_json: bool) -> None:
 @click.command()
 @click.argument("store")
 @click.argument("out", metavar="DIR")
-@click.option("--format", required=True, type=click.Choice(list(FORMATS)))
+@click.option("--format", required=True, type=click.Choice(list(FORMATS)), help="Whose layout to write.")
 @options(*(declared(holder, name) for name, holder in ALL_OPTIONS.items()))
 @json_option
 def export(store: str, out: str, as_json: bool, **values: Any) -> None:

@@ -97,6 +97,9 @@ def _has_path(folder: Listing, parts: list[str], above: tuple[str, ...] = ()) ->
 
 def _describe_content(raw: Path, dataset: str, wanted: Layout) -> str:
     folders = [folder for level in walk(raw) for folder in level]
+    for folder in folders:
+        if "zarr.json" in folder.files:
+            return f"{folder.path} is a store. Only `build` reads a master, and --raw must then name it."
     known = [(name, it) for name, manifest in installed_manifests().items() for it in manifest.layouts.values()]
     others = [(at.path, name, it) for at in folders for name, it in known if it is not wanted and has_layout(at, it)]
     for path, name, layout in others:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gazeprep._util.durable import publish
 from gazeprep._util.outputs import output_folder
+from gazeprep.detector_table import DETECTORS
 from gazeprep.errors import GazeprepError
 from gazeprep.options import DEFAULT_PACK
 from gazeprep.recipe import Recipe
@@ -35,7 +36,7 @@ def fetch(pack: str | os.PathLike[str] = DEFAULT_PACK) -> Path:
         return Path(pack).expanduser().resolve()
     name = str(pack)
     if not re.fullmatch(r"\w+", name):
-        raise GazeprepError(f"{name} is neither a folder nor the name of an InsightFace pack")
+        raise GazeprepError(f"{name} is neither a folder nor the name of an InsightFace pack: see --detector-model")
     models = Path(os.environ.get("INSIGHTFACE_HOME", "~/.insightface")).expanduser().resolve() / "models"
     folder = models / name
     if not any(folder.rglob("*.onnx")):
@@ -62,7 +63,7 @@ def _download(name: str, folder: Path, scratch: Path) -> Path:
 
 def with_pack(recipe: Recipe, pack: str | os.PathLike[str]) -> tuple[Recipe, Pack | None]:
     """The recipe with the name and checksum of the weights that it uses, and those weights; None if it uses none."""
-    if not recipe.detects:
+    if not DETECTORS[recipe.detector].needs_pack:
         return recipe, None
     loaded = load_pack(pack, recipe.fits_pose and recipe.landmarks == 106)
     return replace(recipe, detector_model=loaded.name, detector_checksum=loaded.checksum), loaded

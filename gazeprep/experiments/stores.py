@@ -115,7 +115,8 @@ class ExperimentStores:
         for name in RowOptions.declared():
             if all(name in options for options in alike):
                 reading[name] = sorted({one for options in alike for one in name_list(options[name]) or ()})
-        return StoreSpec(spec.dataset, reading | {"mode": "master"} | ({"size": 64} if self.miniature else {}))
+        size = max(64 if self.miniature else 448, *(options.get("size", 0) for options in alike))
+        return StoreSpec(spec.dataset, reading | {"mode": "master", "size": size})
 
     def _has_source(self, spec: StoreSpec) -> bool:
         master = self._master_of(spec)

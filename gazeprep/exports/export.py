@@ -12,7 +12,7 @@ from gazeprep._util.names import name_list
 from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
-from gazeprep.errors import GazeprepError, StoreError, UsageError
+from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.exports.formats import ALL_OPTIONS, FORMATS, ExportOptions
 from gazeprep.exports.samples import Faces, Samples
 from gazeprep.store.reader import Store, open_store, select_spans
@@ -70,8 +70,7 @@ def export(store: PathLike | Store, out: PathLike, format: str, *, progress: boo
     options = _checked_options(format, given)
     exporter = import_module(FORMATS[format].module)
     store, view = open_store(store), options.view
-    if view not in store.views:
-        raise StoreError(f"{store.path} has no view {view}: add --view {store.views[0]}")
+    store.require_view(view)
 
     [spans] = select_spans([store], name_list(options.split), name_list(options.subjects))
     eyes = EYE_VIEWS if store.recipe.eyes and FORMATS[format].has_eyes else ()

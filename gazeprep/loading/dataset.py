@@ -270,8 +270,7 @@ class GazeDataset(BatchDataset):
         if not self.stores:
             raise UsageError("give at least one store")
         for store in self.stores:
-            if self.view not in store.views:
-                raise StoreError(f"{store.path} has no view {self.view!r}; it has {', '.join(store.views)}")
+            store.require_view(self.view)
             for name in (f"{self.view}/image", *fields):
                 if name not in store:
                     names = ", ".join([*store.columns, *store.recipe.images])

@@ -1,7 +1,7 @@
 """From the shards' records to a store's label arrays and log."""
 
 import dataclasses
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,12 +27,14 @@ class Assembly:
         attrs: The store's attributes, with the checksums of what was written.
         rows: The `status`, `stamp` and `media_digest` of each row.
         outcomes: How many rows have each status in their best view.
+        statuses: The statuses that occur in each view.
     """
 
     def __init__(self, target: Path, attrs: Attributes, records: Path):
         self.attrs, self._records = attrs, records
         self.rows = np.zeros(attrs.rows, _MADE_ROW)
         self.outcomes: Counter[Status] = Counter()
+        self.statuses: dict[str, set[int]] = defaultdict(set)
         self._faults: Counter[Problem] = Counter()
         self.attrs = replace(attrs, nodes=write_labels(target, attrs, self._batches()))
 
@@ -55,5 +57,7 @@ class Assembly:
                     subject, file, detail = (str(batch[name][row]) for name in ("subject", "fault_file", "fault"))
                     self._faults[Problem(file, None, Status(batch["status"][row]).label, detail, subject=subject)] += 1
             best = np.min([batch[f"{view}/status"] for view in views], axis=0)
+            for view in views:
+                self.statuses[view].update(batch[f"{view}/status"].tolist())
             self.outcomes.update(best.tolist())
             yield batch

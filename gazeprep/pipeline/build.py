@@ -23,7 +23,7 @@ from gazeprep.recipe import Recipe
 from gazeprep.sharing.diff import diff
 from gazeprep.status import Status
 from gazeprep.store.card import info
-from gazeprep.store.command import options_of
+from gazeprep.store.command import options_like
 from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.workspace import Workspace
@@ -56,12 +56,14 @@ def build(
     model = open_store(given["like"]) if "like" in given else None
     if model and model.recipe.dataset != dataset:
         raise UsageError(f"{model.path} is a store of {model.recipe.dataset}, not of {dataset}")
-    given = (options_of(model.recipe) if model else {}) | given
+    given = options_like(model.recipe, given) if model else given
     options = BuildOptions.of(given, others=dataset_options())
     release, recipe = _open(dataset, raw, given)
     recipe, pack = with_pack(recipe, options.detector_model)
     path = Path(out).expanduser().resolve() if out else default_path(recipe, release.own_data)
 
+    if release.is_partial and not release.patch_size and path.is_relative_to(release.root):
+        raise UsageError(f"{path} is the master, or lies in it: a cut needs a place of its own")
     workspace = Workspace(path)
     with workspace.locked(may_only_read=True), reader_hints(release, path):
         here = existing_store(path, options.overwrite)
@@ -95,13 +97,13 @@ def _open(dataset: str, raw: PathLike | None, given: dict[str, Any]) -> tuple[Re
     recipe = BuildOptions.of(given, others=own).recipe(dataset)  # refuses wrong usage before any folder is read
     selection = make_selection(**{name: given.get(name) for name in (*SelectionOptions.declared(), *own)})
     release = open_raw(dataset, raw, selection)
+    if (release.is_partial or release.patch_size) and recipe.mode == "master":
+        raise UsageError(f"{release.root} has no more than a master would. `gazeprep convert` cuts a master down.")
     if release.patch_size:
         defaults = {"mode": "norm", "size": release.patch_size}
         recipe = BuildOptions.of(defaults | given | {"undistort": False}, others=own).recipe(dataset)
         recipe = replace(recipe, prenormalized=not release.is_partial)
         _require_within_patches(recipe, release)
-    if release.is_partial and recipe.mode == "master":
-        raise UsageError(f"{release.root} has no more than a master would. `gazeprep convert` cuts a master down.")
     chosen = dict(vars(release.selection))
     # The content of a file that an option names reaches the rows' digests, and its place must not matter.
     kept = {name: it for name, it in chosen.pop("options").items() if it is not None}

@@ -34,7 +34,9 @@ def require_same_copy(plan: Plan, old: Donor, release: Release, is_origin: bool 
     common[common] = plan.rows["media_size"][found[common]] >= 0
     rows, theirs = plan.rows[found[common]], old.rows[common]
     media, labels, frames = np.zeros((3, len(old.rows)), bool)
-    media[common] = other_media(rows, theirs)
+    # Two masters of the same raw data hold other pixels, but they know the same files' sizes.
+    is_master = release.is_partial and not release.patch_size
+    media[common] = rows["media_size"] != theirs["media_size"] if is_master else other_media(rows, theirs)
     if can_give(old.store, plan):  # other options or revisions read the annotations differently
         labels[common] = rows["digest"] != theirs["digest"]
         frames = _exchanged_frames(plan.rows, old.rows)

@@ -16,7 +16,7 @@ from gazeprep.datasets.manifest import find_manifest
 from gazeprep.datasets.registry import complete_selection, open_release, raw_path
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import COLUMNS, EXTRA, Table
-from gazeprep.errors import GazeprepError, StoreError, UsageError
+from gazeprep.errors import GazeprepError, LaterStoreError, StoreError, UsageError
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
 from gazeprep.media.regions import RegionFrame
@@ -40,7 +40,7 @@ def _is_packed_store(path: Path) -> bool:
     try:
         return bool(Store(path))
     except StoreError as error:
-        return "upgrade gazeprep" in str(error)
+        return isinstance(error, LaterStoreError)
 
 
 class MasterRelease(Release):
@@ -133,8 +133,11 @@ class _MasterFrames(FrameReader):
         names = ("status", "crc", "frame_size", "bbox", "warp")
         for row, *values in zip(self._rows.tolist(), *(self._read(f"master/{n}").tolist() for n in names), strict=True):
             status, crc, (width, height), (left, top, right, bottom), warp = values
-            if status != Status.OK:
-                yield MediaError(Status(status), "has no picture: its file was bad" if status in BAD_MEDIA else "")
+            if status in BAD_MEDIA:
+                yield MediaError(Status(status), "has no picture: its file was bad")
+                continue
+            if status != Status.OK:  # where the master's detector failed, the cut's annotations might not have
+                yield MediaError(Status.BEYOND_MASTER if master.recipe.detects else Status(status), "")
                 continue
             if master.recipe.codec == "jpeg":
                 image: TiledJpeg | Array = TiledJpeg(master.encoded("master/image", row, crc)[:-4])
@@ -182,7 +185,7 @@ def _narrowed(master: Store, given: Selection) -> Selection:
         lacks.append(f"its protocol {theirs.protocol} chooses frames by other rules than {wanted.protocol}")
     for name in given.options:
         if wanted.options[name] != recipe.own_options.get(name):
-            lacks.append(f"its annotations were read without this --{name}, and cannot be read again")
+            lacks.append(f"its annotations are read already, so leave out --{name}")
     if lacks:
         raise UsageError(f"{master.path} does not hold this selection: {'; '.join(lacks)}")
     return wanted

@@ -131,10 +131,10 @@ class Update:
         assembly = Assembly(target, attrs, records)
         if assembly.outcomes[Status.NOT_WRITTEN]:
             raise GazeprepError(f"records vanished from {records} during the build: run the command again")
-        if not assembly.outcomes[Status.OK]:
+        if failure := _unusable(assembly, plan):
             workspace.discard(target)
             workspace.discard(records)
-            raise GazeprepError(_nothing_usable(assembly, plan))
+            raise GazeprepError(failure)
         if destination.current and not destination.options.drop_missing:
             require_no_spoilt_rows(plan, assembly.rows["status"], destination.current)
         attrs = replace(assembly.attrs, complete=True, id=assembly.attrs.content_hash)
@@ -211,13 +211,20 @@ def _annotation_problems(account: Log) -> set[tuple[str, int | None, str]]:
     return {(problem.file, problem.line, problem.reason) for problem in account.problems if not problem.is_of_media}
 
 
-def _nothing_usable(assembly: Assembly, plan: Plan) -> str:
+def _unusable(assembly: Assembly, plan: Plan) -> str | None:
+    """Why the store is not worth having, if it is not."""
+    for view, statuses in assembly.statuses.items():
+        if Status.BEYOND_MASTER in statuses and Status.OK not in statuses:
+            return (
+                f"no store was written, since the view {view} needs more area or detail than these data have. Make "
+                "it smaller, or cut it from a larger master, larger patches or the raw data."
+            )
+    if assembly.outcomes[Status.OK]:
+        return None
     counts = ", ".join(f"{count} {Status(status).label}" for status, count in assembly.outcomes.most_common())
     message = f"no usable sample, so no store was written ({counts})"
     if assembly.problems:
         return f"{message}; for one, {assembly.problems[0].file} {assembly.problems[0].detail}"
-    if assembly.outcomes[Status.BEYOND_MASTER]:
-        return f"{message}. These views need more area or detail than the master or patches have: use the raw data."
     if assembly.outcomes[Status.NO_GEOMETRY] and not plan.recipe.detects:
         return f"{message}. The annotations do not say where the faces are: add --detector insightface."
     return message

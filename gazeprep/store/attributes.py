@@ -9,7 +9,7 @@ import msgspec
 from packaging.version import InvalidVersion, Version
 
 from gazeprep import __version__
-from gazeprep.errors import StoreError
+from gazeprep.errors import LaterStoreError, StoreError
 from gazeprep.recipe import Recipe, is_later_recipe
 from gazeprep.store.schema import FORMAT_VERSION, Column, label_columns
 
@@ -71,7 +71,7 @@ def parse_root(data: bytes, path: Path) -> tuple[Attributes, Recipe]:
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
         pass
     if _is_from_later_release(stored):
-        raise StoreError(f"{path} was written by a later release than {__version__}: upgrade gazeprep")
+        raise LaterStoreError(f"{path} was written by a later release than {__version__}: upgrade gazeprep")
     raise StoreError(f"{path} is not a gazeprep store, or its zarr.json is damaged")
 
 

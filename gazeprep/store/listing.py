@@ -7,7 +7,7 @@ from typing import Any
 
 from gazeprep._util.paths import PathLike, cache_folder
 from gazeprep._util.progress import in_bytes
-from gazeprep.errors import GazeprepError, StoreError
+from gazeprep.errors import GazeprepError, LaterStoreError, StoreError
 from gazeprep.revisions import revisions_for
 from gazeprep.store.contents import has_store_arrays
 from gazeprep.store.reader import Store
@@ -69,9 +69,9 @@ def list_stores(folder: PathLike | None = None) -> StoreList:
 def _entry(path: Path) -> Entry | None:
     try:
         store = Store(path)
-    except StoreError as error:
-        if "upgrade gazeprep" in str(error):
-            return Entry(path, "needs upgrade")
+    except LaterStoreError:
+        return Entry(path, "needs upgrade")
+    except StoreError:
         if has_store_arrays(path):
             return Entry(path, "damaged")
         return Entry(path, "unfinished") if not path.exists() and _has_work(path) else None

@@ -330,6 +330,14 @@ class Store:
             last = self._last_chunk[name] = index, codecs.decode_labels(data, self.columns[name])
         return last[1]
 
+    def require_view(self, view: str) -> None:
+        """Raise StoreError, with what to do instead, unless the store has this view."""
+        if view not in self.views:
+            advice = ". It is a master: cut a store from it with `gazeprep build --raw`" * (
+                self.recipe.mode == "master"
+            )
+            raise StoreError(f"{self.path} has no view {view!r}; it has {', '.join(self.views)}{advice}")
+
     def size(self) -> int:
         """The bytes of the store's files that are there."""
         if self.path.is_file():
@@ -359,7 +367,9 @@ class Store:
             replaced = True
         if replaced:
             return StoreError(f"{self.path} was replaced or removed while it was open: open it again")
-        return StoreError(f"{self.path / file} {fault}. Run `gazeprep verify` on the store, then build it again.")
+        return StoreError(
+            f"{self.path / file} {fault}. Run `gazeprep verify` on the store, then build or pull it again."
+        )
 
 
 def select_spans(

@@ -83,7 +83,9 @@ class Cutter:
             The subject's cut, which may be a failure, then those of any bystanders, largest first.
         """
         if isinstance(frame, MediaError):
-            return [self._failure(frame.status, str(frame))]
+            # Only a master reports no geometry: it kept nothing of a face that a detector might have found.
+            unkept = frame.status == Status.NO_GEOMETRY and self._detector
+            return [self._failure(Status.BEYOND_MASTER if unkept else frame.status, str(frame))]
         try:
             ideal = self.ideal(row, frame)
             face = annotated_face(self.table, row)

@@ -62,3 +62,16 @@ def test_patches_of_other_frames_do_not_get_these_labels(tmp_path, run_build):
         file["face_mat_norm"][0] = rawfiles.rodrigues([0, 0, 0.1]) @ file["face_mat_norm"][0]
     card = gazeprep.info(run_build(tmp_path / "raw", dataset="xgaze"))
     assert card.rows == 5 and card.skipped == {"conflicting_rows": 1}
+
+
+def test_patches_without_annotations_and_annotations_without_patches_are_counted(tmp_path, run_build):
+    write(raw := tmp_path / "raw", "downloads/xgaze_448")
+    (raw / "data/train/subject0000").mkdir(parents=True)  # left over, and empty
+    patches = raw / "downloads/xgaze_448/train"
+    shutil.copy(patches / "subject0000.h5", patches / "subject0003.h5")
+    (patches / "subject0004.h5").write_bytes((patches / "subject0000.h5").read_bytes()[:900])
+    shutil.copy(raw / "data/annotation_train/subject0000.csv", raw / "data/annotation_train/subject0004.csv")
+    card = gazeprep.info(path := run_build(raw, dataset="xgaze", size=256))
+    lost = {problem["file"].rpartition("/")[2]: problem["samples"] for problem in card.problems}
+    assert card.rows == 6 and lost == {"subject0003.h5": 6, "subject0004.h5": 6}
+    assert gazeprep.open_store(run_build(raw, "like", "xgaze", like=path, size=None)).recipe.size == 256

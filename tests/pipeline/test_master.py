@@ -217,3 +217,17 @@ def test_a_model_knows_the_camera_that_it_was_trained_with(releases, run_build, 
     assert options["size"] * options["norm_distance"] / options["norm_focal"] == pytest.approx(192)
     with pytest.raises(GazeprepError, match="width in millimetres is the usual, not 192"):
         gazeprep.evaluate(run, run_build(releases("mpii"), mode="norm"))
+
+
+def test_a_cut_never_takes_its_masters_place_and_may_move_to_a_better_master(releases, run_build):
+    small, large = (
+        run_build(releases("mpii"), f"m{size}", mode="master", size=size, subjects="p00") for size in (32, 128)
+    )
+    for out in (small, small / "inside"):
+        with pytest.raises(UsageError, match="place of its own"):
+            run_build(small, out, overwrite=True)
+    with pytest.raises(GazeprepError, match="view eye_left needs more area or detail"):
+        run_build(small, eyes="60x36")
+    run_build(small)
+    run_build(large)
+    assert run_build.decoded == 12

@@ -70,3 +70,12 @@ def test_like_says_where_a_colleagues_store_differs(mpii, releases, run_build, c
     assert "The stores differ" in caplog.text and "mpii/p01/" in caplog.text
     with pytest.raises(gazeprep.GazeprepError, match="store of mpii, not of eve"):
         run_build(mpii, "other", "eve", like=theirs)
+
+
+def test_options_override_like_and_a_camera_keeps_its_area(releases, run_build):
+    theirs = run_build(releases("mpii"), "theirs", subjects="p00", margin=0.2, norm_distance=600, norm_focal=120)
+    for number, (given, camera) in enumerate(
+        [({"size": 16}, (60, 600)), ({"mode": "crop"}, None), ({"mode": "master"}, None)]
+    ):
+        recipe = gazeprep.open_store(run_build(releases("mpii"), str(number), like=theirs, **given)).recipe
+        assert recipe.norm_camera == (camera and pytest.approx(camera)) and recipe.subjects == ("p00",)

@@ -39,21 +39,30 @@ class XGazeAnnotatedPatches(XGaze):
         self.patch_size = self._patches.patch_size
 
     def sources(self) -> list[Source]:
-        """One for each annotation file. It has pictures if its subject has a file of patches."""
-        files = {source.prefix[0] for source in self._patches.sources()}
-        return [replace(source, has_pictures=source.prefix[0] in files) for source in super().sources()]
+        """One for each annotation file, and one for each file of patches that has none."""
+        files = {source.prefix[0]: source for source in self._patches.sources()}
+        annotated = [replace(source, has_pictures=source.prefix[0] in files) for source in super().sources()]
+        others = [files[subject] for subject in files.keys() - {source.prefix[0] for source in annotated}]
+        others = [replace(source, file=self._relative(self._patches.root / source.file)) for source in others]
+        return sorted(annotated + others, key=lambda source: source.prefix)
 
     def _read(self, source: Source) -> Table:
-        table, size = super()._read(source), self.patch_size or 0
         file = next((other for other in self._patches.sources() if other.prefix[0] == source.prefix[0]), None)
         if file is None:
-            return table
-        patches, path = self._patches.read(file), self._patches.root / file.file
+            return super()._read(source)
+        patches, path, size = self._patches.read(file), self._patches.root / file.file, self.patch_size or 0
+        if path == self.root / source.file:
+            account = Account(self.root, max(len(patches), 1))
+            account.lose(account.kept, path, "unreadable_annotations", "has no annotation file beside it")
+            return account.close()
+        table = super()._read(source)
         rotation = norm_rotation(table["origin"], table["head"])
 
         # Whether the files' frames count from 0 or from 1 is not documented, but the rotations tell.
         found, degrees = min((_join(table, patches, rotation, first) for first in (0, 1)), key=_misfit)
         account = Account(self.root, len(table))
+        if patches.problems:
+            account.lose(found < 0, path, patches.problems[0].reason, patches.problems[0].detail)
         account.skip(found < 0, "no_patch")
         detail = "face_mat_norm is not the rotation that the annotations give"
         account.lose(~(degrees < _SAME_ROTATION_DEGREES), self.root / source.file, "conflicting_rows", detail)
@@ -71,7 +80,7 @@ class XGazeAnnotatedPatches(XGaze):
         }
         name, where = "face_mat_norm against the annotations", "/".join(source.prefix)
         checks = table.checks + median_check(name, where, degrees[found >= 0], _SAME_ROTATION_DEGREES, "degrees", True)
-        problems = table.problems + account.problems + [replace(it, samples=0) for it in patches.problems]
+        problems = table.problems + account.problems
         return Table(joined.columns | media, table.skipped + account.skipped, problems, checks)
 
 

@@ -7,8 +7,8 @@ annotated_patches.py    the patches, with the annotations and calibration beside
 
 from pathlib import Path
 
-from gazeprep.datasets.files import Listing, locate
-from gazeprep.datasets.layouts import find_root, has_layout
+from gazeprep.datasets.files import Listing, holds_pictures, locate
+from gazeprep.datasets.layouts import find_root, has_layout, walk
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.datasets.xgaze.annotated_patches import XGazeAnnotatedPatches
@@ -22,12 +22,12 @@ def open_xgaze(raw: Path, selection: Selection) -> Release:
     root, layout = find_root(raw, XGaze.name)
     if layout == "patches":
         return XGazePatches(root, selection)
-    data = Listing(locate(root, "data"))
-    if not any(Listing(split).folders_like(SUBJECT) for split in data.folders_like("(?!annotation_).*").values()):
-        folders = [root, *Listing(root).folders_like(".*").values()]
-        patches = [it for it in folders if has_layout(Listing(it), load_manifest(XGaze.name).layouts["patches"])]
-        if patches:  # of xgaze_224 and xgaze_448, the finer
-            return XGazeAnnotatedPatches(root, selection, root if root in patches else patches[-1])
+    splits = Listing(locate(root, "data")).folders_like("(?!annotation_).*").values()
+    subjects = (subject for split in splits for subject in Listing(split).folders_like(SUBJECT).values())
+    if not any(holds_pictures(subject, r"frame\d+") for subject in subjects):
+        for level in walk(root):
+            if patches := [it.path for it in level if has_layout(it, load_manifest(XGaze.name).layouts["patches"])]:
+                return XGazeAnnotatedPatches(root, selection, patches[-1])  # of xgaze_224 and xgaze_448, the finer
     return XGaze(root, selection)
 
 
