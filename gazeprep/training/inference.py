@@ -78,7 +78,7 @@ def batches_in_order(
     return progress_bar("infer", len(loader), "batches", progress, items=loader)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def apply_model(model: GazeModel, images: torch.Tensor, rotation: Array) -> tuple[Array, Array, Array]:
     """Apply a network to a batch.
 

@@ -52,7 +52,7 @@ def test_a_new_view_takes_only_a_record(monkeypatch):
 def test_framing_fills_arrays_that_the_store_has():
     arrays, columns = frame_views(random_face(0), K, EVERY_VIEW), label_columns(EVERY_VIEW, {})
     assert {name: values.shape for name, values in arrays.items()} == {
-        name: columns[name].shape for view in VIEWS.values() for name in view.geometry_arrays
+        name: columns[name].shape for view in EVERY_VIEW.views for name in VIEWS[view].geometry_arrays
     }
 
 
