@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from gazeprep.errors import GazeprepError
 
@@ -12,6 +14,7 @@ from gazeprep.errors import GazeprepError
 FILE_ERRNOS = frozenset(
     {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
 )
+MAX_TEXT_BYTES = 512 * 2**20
 
 
 class BadFile(GazeprepError):
@@ -56,3 +59,36 @@ def read_text(path: Path) -> str:
     """
     with opening(path):
         return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def read_user_text(path: Path) -> str:
+    """The text of a file that a person saved as UTF-8, UTF-16 or Western Windows text, with "\\n" line ends.
+
+    Raises:
+        BadFile: As for `opening`, or the file is too large.
+    """
+    from bs4 import UnicodeDammit
+
+    with opening(path):
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise BadFile(path, f"is beyond the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file; split it")
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return re.sub(r"\r\n?", "\n", text or "")
+
+
+@contextmanager
+def reading_as(path: Path, kind: str) -> Iterator[BinaryIO]:
+    """Open a file for a library to parse.
+
+    Raises:
+        BadFile: As for `opening`, or the library fails. The error says that the file is no readable `kind`.
+        OSError: The disk fails.
+    """
+    with opening(path), path.open("rb") as file:
+        try:
+            yield file
+        except Exception as error:  # parsers raise all kinds
+            if isinstance(error, GazeprepError | MemoryError) or getattr(error, "errno", None) == errno.EIO:
+                raise
+            cause = " ".join(str(error).replace(str(path), path.name).split())[:200]
+            raise BadFile(path, f"is not a readable {kind} ({cause})") from error

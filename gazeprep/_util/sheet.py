@@ -1,8 +1,8 @@
-"""A CSV file as spreadsheets save it: any usual separator, a title above the header, empty rows, decimal commas."""
+"""A table as spreadsheets save it: a workbook or text, with a title above the header, empty rows or decimal commas."""
 
 import csv
-import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -11,17 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import BadFile, opening, read_text
+from gazeprep._util.file_errors import BadFile, read_user_text, reading_as
 
-MAX_BYTES = 256 * 2**20
-_HEADER_WITHIN = 50  # lines
-_SEPARATORS = ",;\t|"
-_EMPTY = frozenset({"", "nan", "na", "n/a", "#n/a", "null"})
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_HEADER_WITHIN, _ROWS_AT_ONCE = 50, 10_000
+_EMPTY = dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "null"), np.nan)
 _TRUTH = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-_DECIMAL_COMMA = re.compile(r"[-+−]?\d*,\d+([eE][-+]?\d+)?")
-_DECIMAL_POINT = re.compile(r"[-+−]?\d*\.\d+([eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"[-+−]?\d*[.,]\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # or three decimals
 _SPACED_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?")
+Records = Iterator[tuple[int, list[str]]]  # each row's line and cells
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Sheet:
 
     path: Path
     lines: Array  # (rows,) each row's line in the file, from 1
-    columns: dict[str, tuple[str, ...]]  # by `column_name`
+    columns: dict[str, Array]  # (rows,) of text, by `column_name`
     misshapen: dict[int, str]  # row: what is wrong with it; its cells are left empty
 
     def __len__(self) -> int:
@@ -49,31 +48,29 @@ class Sheet:
         Raises:
             BadFile: A cell's point or comma may mean thousands or decimals.
         """
-        cells = self.columns[name]
-        distinct = dict.fromkeys(cells)
-        words = _TRUTH if truth else {}
-        parsed = {cell: words.get(cell.lower(), _number(cell)) for cell in distinct}
+        cells, words = self.columns[name].tolist(), _EMPTY | (_TRUTH if truth else {})
         if self._decimal_marks != {"."}:
-            for cell in filter(_THOUSANDS.fullmatch, distinct):
+            for cell in filter(_THOUSANDS.fullmatch, cells):
                 if self._decimal_marks != {cell[-4]}:
                     raise BadFile(
                         self.path,
                         f"line {self.lines[cells.index(cell)]}: {name} is {cell!r}, which may mean thousands or "
                         "decimals. Write numbers with one kind of decimal mark and no thousands separator.",
                     )
-        values = [parsed[cell] for cell in cells]
+        values = [_number(cell, words) for cell in cells]
         return np.array(values, float), np.array([value is None for value in values], bool)
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks that some cell proves to be decimal. Without any comma in a number, that is the point."""
-        columns = self.columns.values()
-        commas = [c for cells in columns if "," in "".join(cells) for c in cells if _DECIMAL_COMMA.fullmatch(c)]
-        if not commas:
+
+        def numbers_with(mark: str) -> Iterator[str]:
+            for cells in self.columns.values():
+                yield from filter(_DECIMAL.fullmatch, cells[np.strings.find(cells, mark) >= 0])
+
+        if not any(numbers_with(",")):
             return {"."}
-        points = [cell for cells in columns for cell in cells if _DECIMAL_POINT.fullmatch(cell)]
-        proofs = {",": commas, ".": points}
-        marks = {mark for mark, cells in proofs.items() if not all(map(_THOUSANDS.fullmatch, cells))}
+        marks = {mark for mark in ",." if not all(map(_THOUSANDS.fullmatch, numbers_with(mark)))}
         return marks if "," in marks else set()
 
 
@@ -85,70 +82,72 @@ def column_name(cell: str) -> str:
 
 
 def read_sheet(path: Path, required: str) -> Sheet:
-    """Read the table whose header is the first line with a column named `required`.
+    """Read the table whose header is the first row with a column named `required`, in the first sheet that has one.
 
     Raises:
-        BadFile: The file is missing, too large or not UTF-8, or has no such header or no rows.
+        BadFile: The file is missing, damaged or too large, or has no such header or no rows.
     """
-    with opening(path):
-        if path.stat().st_size > MAX_BYTES:
-            raise BadFile(path, f"is beyond the limit of {MAX_BYTES >> 20} MiB for a table; split it")
-    text = read_text(path)
-    if (damage := text.find("\ufffd")) >= 0:
-        line = text.count("\n", 0, damage) + 1
-        raise BadFile(path, f'line {line} is not UTF-8 text. Save the file as "CSV UTF-8".')
-    file = io.StringIO(text)
-    header_line, separator, header = _find_header(path, file, required)
-
-    rows, lines, misshapen = list[list[str]](), [], {}
-    width, line = len(header), header_line + 1
-    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        for record in reader:
-            cells = [cell.strip() for cell in record]
-            if any(cells) and cells[:width] != header:  # tables that were joined repeat it
-                if len(cells) < width or any(cells[width:]):
-                    misshapen[len(rows)] = f"{len(cells)} fields, but the header has {width}"
-                    cells = [""] * width
-                rows.append(cells[:width])
-                lines.append(line)
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise BadFile(path, f"line {line} has a stray quotation mark or an overlong cell ({error})") from None
-    if not rows:
-        raise BadFile(path, "has no rows below its header")
-
-    columns = {}
-    for number, (title, column) in enumerate(zip(header, zip(*rows, strict=True), strict=True), 1):
-        if title or any(column):
-            name = column_name(title) or f"column_{number}"
-            if name in columns:
-                raise BadFile(path, f"line {header_line}: two columns are named {name}")
-            # A file's name may really hold a no-break space; in any other cell it came from pasting.
-            pasted = name != required and "\xa0" in "".join(column)
-            columns[name] = tuple(cell.replace("\xa0", " ") for cell in column) if pasted else column
-    return Sheet(path, np.array(lines), columns, misshapen)
-
-
-def _find_header(path: Path, file: io.StringIO, required: str) -> tuple[int, str, list[str]]:
-    """Its line, separator and cells. `file` is left at the line after it."""
-    for line, text in enumerate(islice(file, _HEADER_WITHIN), 1):
-        for separator in sorted(_SEPARATORS, key=text.count, reverse=True):
-            record = next(csv.reader([text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
-            cells = [cell.strip() for cell in record]
-            if required in map(column_name, cells):
-                while not cells[-1]:
-                    cells.pop()
-                return line, separator, cells
+    for line, header, records in _possible_headers(path):
+        if required in map(column_name, header):
+            return _below_header(path, line, [cell.strip() for cell in header], records, required)
     raise BadFile(path, f"has no header with a column named {required} in its first {_HEADER_WITHIN} lines")
 
 
-def _number(cell: str) -> float | None:
-    if cell.lower() in _EMPTY:
-        return np.nan
+def _below_header(path: Path, header_line: int, header: list[str], records: Records, required: str) -> Sheet:
+    width = max(number for number, title in enumerate(header, 1) if title)
+    lines, misshapen, batches, columns = list[int](), {}, [], {}
+    while batch := [(line, [cell.strip() for cell in cells]) for line, cells in islice(records, _ROWS_AT_ONCE)]:
+        batch = [it for it in batch if any(it[1]) and it[1][:width] != header[:width]]  # joined tables repeat it
+        for line, cells in batch:
+            if len(cells) < width or any(cells[width:]):
+                misshapen[len(lines)], cells[:] = f"{len(cells)} fields, but the header has {width}", [""] * width
+            lines.append(line)
+        # NumPy's text takes 16 bytes a cell, a quarter of a Python string.
+        batches.append([np.array([cells[at] for _, cells in batch], np.dtypes.StringDType()) for at in range(width)])
+    if not lines:
+        raise BadFile(path, "has no rows below its header")
+    for number, title in enumerate(header[:width], 1):
+        column, name = np.concatenate([it.pop(0) for it in batches]), column_name(title) or f"column_{number}"
+        if name in columns:
+            raise BadFile(path, f"line {header_line}: two columns are named {name}")
+        if title or any(column):
+            # A file's name may really hold a no-break space; in any other cell it came from pasting.
+            columns[name] = column if name == required else np.strings.replace(column, "\xa0", " ")
+    return Sheet(path, np.array(lines), columns, misshapen)
+
+
+def _possible_headers(path: Path) -> Iterator[tuple[int, list[str], Records]]:
+    """Each reading of each early row: its line, its cells, and the rows below it."""
+    if path.suffix.lower() in WORKBOOKS:
+        import pandas as pd
+
+        with reading_as(path, "workbook") as file:
+            book = pd.read_excel(file, None, header=None, dtype=str, na_filter=False, engine="calamine")
+        for records in (enumerate(it.to_numpy().tolist(), 1) for it in book.values()):
+            yield from ((line, cells, records) for line, cells in islice(records, _HEADER_WITHIN))
+        return
+    lines = (match[0] for match in re.finditer(r".*\n|.+", read_user_text(path)))  # without a copy of the text
+    for line, text in enumerate(islice(lines, _HEADER_WITHIN), 1):
+        for separator in sorted(",;\t|", key=text.count, reverse=True):
+            cells = next(csv.reader([text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+            yield line, cells, _text_records(path, lines, separator, line)
+
+
+def _text_records(path: Path, lines: Iterator[str], separator: str, header_line: int) -> Records:
+    # Not pandas, whose parser fills up a short row without a word, so that its labels would shift by a column.
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), header_line + 1
+    try:
+        for record in reader:
+            yield line, record
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise BadFile(path, f"line {line} has a stray quotation mark or an overlong cell ({error})") from None
+
+
+def _number(cell: str, words: dict[str, float]) -> float | None:
     if _SPACED_THOUSANDS.fullmatch(cell):
         cell = "".join(cell.split())
     try:
         return None if "_" in cell else float(cell.replace(",", ".").replace("−", "-"))
     except ValueError:
-        return None
+        return words.get(cell.lower())

@@ -1,6 +1,5 @@
 """A lab's own data, from files with real codecs to the store."""
 
-import json
 import shutil
 from pathlib import Path
 from urllib.parse import unquote
@@ -157,7 +156,7 @@ def test_no_absolute_path_reaches_the_store(media, tmp_path, run_build):
     assert store["recording"].tolist() == ["..%2Foutside.jpg", "a.jpg", "gone.jpg"]
     assert store["status"].tolist() == [Status.OK, Status.OK, Status.MISSING_FILE]
     assert {problem.line for problem in store.log.problems} >= {5, 6}
-    told = json.dumps([store.attrs, store.log])
+    told = str([store.attrs, store.log])
     assert tmp_path.name not in told and "secret" not in told
 
 

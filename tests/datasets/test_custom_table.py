@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 
-from gazeprep._util import sheet
+from gazeprep._util.file_errors import MAX_TEXT_BYTES
 from gazeprep.errors import GazeprepError
 from support.custom_files import write_calibration, write_table
 from support.reading import costs, read_all
@@ -49,8 +49,10 @@ def read(tmp_path):
         PLAIN.replace("path", " PATH ").replace("origin_x_mm", "Origin X (mm)").replace("yes", "TRUE"),
         PLAIN.replace("in/", ".\\in\\").replace("-12", "−12").replace("p 2", "p\xa02").replace(",7,", ", 7 ,"),
         PLAIN + PLAIN,
+        COMMAS.replace("\n", "\r\n").encode("cp1252"),
+        SEMICOLONS.replace(";", "\t").replace("\n", "\r\n").encode("utf-16"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_spellings_give_the_same_rows(read, text):
     result = read(text)
@@ -77,8 +79,6 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
     [
         (PLAIN.replace("1400", '"1,400"'), "line 2: .* thousands or decimals"),
         (COMMAS.replace("1400", "1.400"), "line 2: origin_z_mm is '1.400'"),
-        (PLAIN.encode("cp1252"), "line 2 is not UTF-8"),
-        (PLAIN.encode("utf-16"), "line 1 is not UTF-8"),
         (PLAIN.replace('right"', "right"), "line 2 has a stray quotation mark"),
         (PLAIN.replace("path", "file"), "no header with a column named path"),
         (PLAIN.replace("note", "Eye contact"), "two columns are named eye_contact"),
@@ -96,7 +96,7 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
         ("path,gaze_x,gaze_y,gaze_z,gaze_pitch_deg,gaze_yaw_deg\na.jpg,0,0,-1,0,0", "gaze twice"),
         ("path,gaze_pitch_rad,gaze_yaw_rad\na.jpg,1,2\nb.jpg,3,25", "line 3: gaze_yaw_rad is 25. Is it in degrees"),
     ],
-    ids=range(20),
+    ids=lambda value: str(value)[-20:],
 )
 def test_an_ambiguous_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(GazeprepError, match=f"labels.csv: .*{message}"):
@@ -105,8 +105,8 @@ def test_an_ambiguous_table_is_refused_with_its_cause(read, content, message):
 
 def test_a_table_beyond_the_limit_is_refused_unread(read, tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(sheet.MAX_BYTES + 1)
-    with pytest.raises(GazeprepError, match="limit of 256 MiB"):
+        file.truncate(MAX_TEXT_BYTES + 1)
+    with pytest.raises(GazeprepError, match="limit of 512 MiB"):
         read_all("custom", tmp_path / "huge.csv", fov=60)
 
 

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from gazeprep.datasets.calibration import read_opencv_calibration
+from gazeprep.datasets.calibration_files import read_calibration
 from gazeprep.errors import GazeprepError, UsageError
 from support import rawfiles
 from support.rawfiles import edit_line, gaze_angles, set_fields, write_text, write_xgaze, write_xgaze_patches
@@ -50,7 +50,7 @@ def test_a_calibration_without_a_size_gets_the_release_s(shared, tmp_path):
     rows = read_all("xgaze", tmp_path, cameras="cam00,cam04").rows.values()
     assert [row["size"].tolist() for row in rows] == [[6000, 4000], [4000, 6000]]
     assert all(np.isnan(row["extrinsics"]).all() for row in rows)
-    assert read_opencv_calibration(tmp_path / CAMERAS / "cam00.xml").size is None
+    assert read_calibration(tmp_path / CAMERAS / "cam00.xml").size is None
 
 
 def test_official_normalization_follows_from_the_rows(shared, tmp_path):

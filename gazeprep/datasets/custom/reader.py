@@ -24,7 +24,8 @@ from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet, read_sheet
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.calibration import Calibration, read_opencv_calibration
+from gazeprep.datasets.calibration import Calibration
+from gazeprep.datasets.calibration_files import read_calibration
 from gazeprep.datasets.custom.columns import check_header, groups_of
 from gazeprep.datasets.custom.labels import extra_columns, fitted_columns, label_columns, read_numbers, self_checks
 from gazeprep.datasets.custom.media import is_media, is_video, key_field, media_below, picture_size, relative_path
@@ -72,7 +73,7 @@ class Custom(Release):
         self._is_table = not self._is_folder and raw.suffix.lower() in _TABLES
         self.root = raw if self._is_folder else raw.parent
         _require_data(raw)
-        self._calibration = None if file is None else read_opencv_calibration(Path(file).expanduser())
+        self._calibration = None if file is None else read_calibration(Path(file).expanduser())
 
         sheet = self._sheet() if self._is_table else None
         own_intrinsics = sheet and ("calibration" in sheet.columns or groups_of(sheet) & {"pinhole", "fov"})
@@ -111,7 +112,11 @@ class Custom(Release):
         path = self.root / source.file
         path.lstat()  # it was listed, so if it is gone the disk is
         # A file on its own is a table of one row.
-        sheet = self._sheet() if self._is_table else Sheet(path, np.zeros(1, int), {"path": (source.file,)}, {})
+        sheet = (
+            self._sheet()
+            if self._is_table
+            else Sheet(path, np.zeros(1, int), {"path": np.array([source.file], object)}, {})
+        )
         account = Account(self.root, len(sheet))
         for row, detail in sheet.misshapen.items():
             account.report(path, int(sheet.lines[row]), "malformed_row", detail, 1)
@@ -191,7 +196,7 @@ class Custom(Release):
     def _named_calibration(self, cell: str) -> Calibration | None:
         """The calibration that a table's cell names; None if it names no file on this machine."""
         name = relative_path(self.root, cell)
-        return read_opencv_calibration(locate(self.root, *name.split("/"))) if name else None
+        return read_calibration(locate(self.root, *name.split("/"))) if name else None
 
     def _frames(self, columns: Columns, account: Account) -> Columns:
         """One row per frame, with what only the media can tell: how many frames, their times, and K from `fov`."""

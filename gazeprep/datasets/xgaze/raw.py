@@ -16,7 +16,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.calibration import read_opencv_calibration
+from gazeprep.datasets.calibration import checked_lens
+from gazeprep.datasets.calibration_files import read_calibration
 from gazeprep.datasets.files import Listing, holds_pictures, locate
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import angle_check, median_check, reprojection_mm
@@ -128,11 +129,12 @@ def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array,
     extrinsics = np.full((len(CAMERAS), 3, 4), np.nan)
     for number in np.unique(camera[account.kept]).tolist():
         try:
-            calibration = read_opencv_calibration(locate(folder, f"{CAMERAS[number]}.xml"))
+            calibration = read_calibration(file := locate(folder, f"{CAMERAS[number]}.xml"))
+            lens[number] = checked_lens(file, calibration.lens)
         except BadFile as error:
             account.lose_file(error, "unreadable_calibration", camera == number)
             continue
-        K[number], lens[number] = calibration.K, calibration.lens
+        K[number] = calibration.K
         size[number] = calibration.size or ((4000, 6000) if number in _PORTRAIT else (6000, 4000))
         if calibration.extrinsics is not None:
             extrinsics[number] = calibration.extrinsics
