@@ -38,8 +38,10 @@ def write(faces: Faces, parts: list[Part], output: Output, options: GazeHubOptio
     """Write the pictures and label files of `parts`, and yield the number of samples as they are written."""
     layout, threads = _layout(faces.rules, options), options.workers or min(os.cpu_count() or 1, _MOST_THREADS)
     if any(output.folder.glob("[!.]*")):  # in an empty folder no name can be taken
-        for _, images, labels, files in _places(faces, parts, layout):
-            output.claim([labels.as_posix(), *(f"{images}/{name}" for names in files for name in names)])
+        for part, images, labels, files in _places(faces, parts, layout):
+            label_files = [labels, _yaw_first(labels)] if layout == "xgaze" and part.labelled else [labels]
+            output.claim([file.as_posix() for file in label_files])
+            output.claim([f"{images}/{name}" for names in files for name in names])
     yield from in_threads(operator.call, _jobs(faces, parts, output.drafts, layout), threads)
 
 
@@ -75,10 +77,22 @@ def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[
         yield from _image_jobs(faces, part, root / images, files)
 
         fields = _xgaze_fields(faces, part, files) if layout == "xgaze" else _screen_fields(faces, part, files, layout)
-        with (root / labels).open("a", encoding="ascii", newline="\n") as file:
-            if not file.tell():
-                file.write(" ".join(fields) + "\n")
-            file.writelines(" ".join(line) + "\n" for line in zip(*fields.values(), strict=True))
+        _append(root / labels, fields)
+        if layout == "xgaze" and part.labelled:
+            swapped = {name: [",".join(pair.split(",")[::-1]) for pair in fields[name]] for name in ("gaze", "head")}
+            _append(root / _yaw_first(labels), fields | swapped)
+
+
+def _yaw_first(labels: Path) -> Path:
+    """The copy of an `xgaze` label file for GazeTR, which takes the first angle for the yaw."""
+    return labels.with_stem(f"{labels.stem}YP")
+
+
+def _append(path: Path, fields: Fields) -> None:
+    with path.open("a", encoding="ascii", newline="\n") as file:
+        if not file.tell():
+            file.write(" ".join(fields) + "\n")
+        file.writelines(" ".join(line) + "\n" for line in zip(*fields.values(), strict=True))
 
 
 def _image_jobs(faces: Faces, part: Part, root: Path, files: list[list[str]]) -> Iterator[Callable[[], int]]:

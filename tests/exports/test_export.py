@@ -230,6 +230,13 @@ def test_gazehub_xgaze_is_pitch_first_and_its_test_file_has_no_gaze(holed, tmp_p
     np.testing.assert_allclose(numbers(fields[1]), pitchyaw(truth("norm/gaze", keys)), atol=1e-7)
     np.testing.assert_allclose(numbers(fields[2]), head_pitchyaw(truth("norm/head", keys)), atol=1e-7)
     np.testing.assert_allclose(numbers(fields[6]).reshape(-1, 3, 3), truth("norm/rotation", keys), atol=1e-7)
+    # GazeTR's reader takes field 1 of trainYP.label, and its scoring takes the first angle for the yaw.
+    _, for_gazetr = read_fields(out / "Label" / "trainYP.label")
+    yaw, pitch = numbers(for_gazetr[1]).T
+    gaze = -np.column_stack([np.cos(pitch) * np.sin(yaw), np.sin(pitch), np.cos(pitch) * np.cos(yaw)])
+    np.testing.assert_allclose(gaze, truth("norm/gaze", keys), atol=1e-7)
+    np.testing.assert_array_equal(numbers(for_gazetr[2]), numbers(fields[2])[:, ::-1])
+    assert for_gazetr[0] == fields[0] and not (out / "Label" / "testYP.label").exists()
     header, fields = read_fields(out / "Label" / "test.label")
     assert header == "face head origin cam_index frame_index normmat"
     assert fields[0][35:37] == ("subject0087/36.jpg", "subject0049/37.jpg") and fields[2][36] == "subject0049/0.jpg"
