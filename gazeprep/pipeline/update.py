@@ -18,6 +18,7 @@ from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.assembly import Assembly
 from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
+from gazeprep.pipeline.detector_gaps import require_small_gaps
 from gazeprep.pipeline.losses import require_no_spoilt_rows
 from gazeprep.pipeline.plan import NONE, Action, Plan
 from gazeprep.pipeline.reuse import is_whole_shard, same_pixels
@@ -121,6 +122,8 @@ class Update:
         if not destination.is_writable:
             raise GazeprepError(f"{destination.path} needs an update, but its folder is read-only")
         self._require_space()
+        if self._release and self._pack and plan.recipe.fits_pose and (plan.rows["action"] == Action.DECODE).any():
+            require_small_gaps(self._workers, plan, self._release, self._pack, workspace.scratch.name)
         target, records = destination.target(), workspace.records(attrs.id)
         create_store(target, attrs, workspace.scratch)
         records.mkdir()

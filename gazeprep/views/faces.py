@@ -108,3 +108,21 @@ def fitted_face(points: Array, K: Array) -> Face:
     posed = pose_points(XGAZE_KEYPOINTS, head, translation)
     keypoints = project(posed, K) if len(points) == 5 else points[_KEYPOINTS_OF_106]
     return Face(keypoint_box(project(origin[None], K)[0], keypoints, 1.5), origin, head, eye_centres(posed))
+
+
+def landmark_gaps_mm(points: Array, keypoints: Array, bbox: Array) -> Array:
+    """How far detected points lie from the annotated ones that they stand for.
+
+    Args:
+        points: As for `fitted_face`.
+        keypoints: The annotated eye and mouth corners (6, 2), in ideal-frame pixels.
+        bbox: The detector's box (4,), which gives the scale.
+
+    Returns:
+        Millimetres at the face: (6,) of the corners, or with five points (4,) of the eye centres and mouth corners.
+    """
+    if len(points) == 5:
+        apart = points[[0, 1, 3, 4]] - np.concatenate([eye_centres(keypoints), keypoints[4:]])
+    else:
+        apart = points[_KEYPOINTS_OF_106] - keypoints
+    return np.linalg.norm(apart, axis=1) * DETECTED_BOX_MM / (bbox[2:] - bbox[:2]).max()

@@ -18,6 +18,7 @@ from gazeprep.detect.models import describe_device
 from gazeprep.detect.packs import load_pack
 from gazeprep.detect.search import ExpectedFace, find_others, find_subject, overlap
 from gazeprep.errors import GazeprepError
+from gazeprep.geometry.face_models import XGAZE_KEYPOINTS, XGAZE_NOSTRILS
 from gazeprep.media.frame import ArrayFrame
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.recipe import Recipe
@@ -128,7 +129,7 @@ def pack_with_landmarks(folder, detector_pack, points):
 def test_norm_mode_fits_the_generic_face_to_106_landmarks(shared, releases, run_build, detector_pack, tmp_path):
     generic = np.loadtxt(shared / "samples/xgaze/calibration/face_model.txt")[[20, 23, 26, 29, 32, 38, 15, 19]]
     points = np.random.default_rng(0).uniform(-0.5, 0.5, (106, 2))
-    points[POINTS] = Rotation.from_euler("y", 20, degrees=True).apply(generic)[:, :2] / 140
+    points[POINTS] = Rotation.from_euler("y", 20, degrees=True).apply(generic)[:, :2] / 140 + [0.05, 0.1]
     pack = pack_with_landmarks(tmp_path / "pack", detector_pack, points)
     options = {"mode": "norm", "detector": "insightface", "detector_model": pack, "subjects": "p00"}
     store = gazeprep.open_store(run_build(releases("mpii"), **options))
@@ -152,6 +153,21 @@ def test_five_points_give_about_the_annotated_pose_and_framing(releases, run_bui
     turn = Rotation.from_matrix(detected["detection/head"].transpose(0, 2, 1) @ gt["camera/head"])
     assert np.median(np.degrees(turn.magnitude())) < 15
     assert np.median([overlap(a, b) for a, b in zip(detected["crop/bbox"], gt["crop/bbox"], strict=True)]) > 0.85
+
+
+def test_landmarks_in_another_order_stop_the_build(releases, run_build, detector_pack, tmp_path, caplog):
+    points = np.zeros((106, 2))
+    points[POINTS] = np.concatenate([XGAZE_KEYPOINTS, XGAZE_NOSTRILS])[:, :2] / 140 + [0, 0.1]
+    options = {"mode": "norm", "detector": "insightface", "subjects": "p00"}
+    run_build(
+        releases("mpii"), "a", detector_model=pack_with_landmarks(tmp_path / "p", detector_pack, points), **options
+    )
+    assert "as medians of 12 faces: head pose" in caplog.text and "worst landmark" in caplog.text
+    points[[52, 61]] = points[[61, 52]]  # the mouth's corners
+    pack = pack_with_landmarks(tmp_path / "swapped", detector_pack, points)
+    with pytest.raises(GazeprepError, match=r"worst landmark [345]\d\.\d mm.*Nothing was written"):
+        run_build(releases("mpii"), detector_model=pack, **options)
+    assert not list(tmp_path.glob("store*"))
 
 
 def test_a_pack_without_landmarks_says_what_to_do(releases, run_build, detector_pack):
