@@ -18,8 +18,8 @@ from gazeprep.options import DEFAULT_PACK, BuildOptions, ConvertOptions, Selecti
 def check(dataset: str, as_json: bool, **values: Any) -> None:
     """Check a raw release before building it.
 
-    Reports what is present, missing or damaged, and runs the geometric self-checks. Exits with 1 if a confirmed
-    self-check fails or no sample can be built.
+    Reports what is present, missing or damaged, and runs the geometric self-checks. Exits with 1 if no sample can
+    be built, or more than a third of them fail a self-check.
     """
     result = gazeprep.check(dataset, **given(values))
     show(result, as_json)

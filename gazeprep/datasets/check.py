@@ -3,20 +3,26 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.file_errors import BadFile
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.files import Listing
-from gazeprep.datasets.manifest import dataset_options
+from gazeprep.datasets.manifest import dataset_options, find_manifest
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.table import Check, Problem
+from gazeprep.datasets.self_checks import drop_contradicted, is_large_share
+from gazeprep.datasets.table import Check, Problem, Table
+from gazeprep.media.headers import MediaError
+from gazeprep.media.video_index import video_length
 
 _SHOWN = 10  # lines of each kind in the text; the JSON has them all
+_SLACK = 2  # frames by which a video may outlast a table that does not state its length
 
 
 @dataclass
@@ -28,6 +34,8 @@ class SubjectReport:
     skipped: Counter[str] = field(default_factory=Counter)  # frames by reason
     lost: int = 0  # to problems and to missing media
     missing_media: list[str] = field(default_factory=list)
+    unannotated_pictures: list[str] = field(default_factory=list)
+    odd_videos: list[str] = field(default_factory=list)  # unreadable, or of another length than their tables
     shortfalls: list[str] = field(default_factory=list)  # what a complete release has and this copy lacks
 
 
@@ -45,6 +53,9 @@ class CheckResult:
     unexpected_subjects: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    rows: int = 0  # that a build would plan, with or without their media
+    contradicted: int = 0  # further rows, lost to failed self-checks
+    where_to_get: str = ""  # said where parts of the release are missing
 
     @property
     def samples(self) -> int:
@@ -53,18 +64,18 @@ class CheckResult:
 
     @property
     def failures(self) -> list[Check]:
-        """The confirmed self-checks that failed; a build would stop at them."""
-        return [check for check in self.checks if check.confirmed and not check.passed]
+        """The confirmed self-checks that failed. Each costs its recording's rows."""
+        return [check for check in self.checks if check.contradicts]
 
     @property
     def warnings(self) -> list[Check]:
-        """The failed self-checks that would not stop a build."""
+        """The failed self-checks that cost no row."""
         return [check for check in self.checks if not check.confirmed and not check.passed]
 
     @property
     def ok(self) -> bool:
-        """Whether a build can succeed: there are samples, and no confirmed self-check failed."""
-        return self.samples > 0 and not self.failures
+        """Whether a build can succeed: there are samples, and failed self-checks cost no large share."""
+        return self.samples > 0 and not is_large_share(self.contradicted, self.rows)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `gazeprep check --json` prints it."""
@@ -75,6 +86,8 @@ class CheckResult:
             "patch_size": self.patch_size,
             "ok": self.ok,
             "samples": self.samples,
+            "contradicted": self.contradicted,
+            "where_to_get": self.where_to_get,
             "subjects": [vars(report) | {"skipped": dict(report.skipped)} for report in self.subjects],
             "missing_subjects": self.missing_subjects,
             "unexpected_subjects": self.unexpected_subjects,
@@ -106,6 +119,10 @@ class CheckResult:
                 lines += ["", f"{heading} subjects ({len(names)}): {', '.join(names[:_SHOWN])}{more}"]
         lines += _section("Incomplete", [f"{it.subject}: {text}" for it in self.subjects for text in it.shortfalls])
         lines += _section("Missing media", [file for report in self.subjects for file in report.missing_media])
+        if self.where_to_get:
+            lines += ["", self.where_to_get]
+        lines += _section("Pictures without annotation", [f for it in self.subjects for f in it.unannotated_pictures])
+        lines += _section("Videos", [text for report in self.subjects for text in report.odd_videos])
         lines += _section("Problems", self.problems)
         if self.checks:
             lines += ["", "Self-checks (passed, and the worst value):"]
@@ -113,8 +130,8 @@ class CheckResult:
                 passed = f"{sum(check.passed for check in checks):,} of {len(checks):,}"
                 lines.append(f"  {name}: {passed}, {worst.value:.3g} {worst.unit} (limit {worst.limit:g})")
         lines += _section("Warnings", self.warnings) + _section("Failed self-checks", self.failures)
-        if self.failures:
-            verdict = "Failed: these annotations contradict the reader, so their labels would be wrong."
+        if is_large_share(self.contradicted, self.rows):
+            verdict = f"Failed: {self.contradicted:,} samples, more than a third, contradict the reader."
         else:
             verdict = f"OK: {self.samples:,} samples can be built." if self.ok else "Failed: no sample can be built."
         return "\n".join([*lines, "", verdict])
@@ -130,7 +147,7 @@ class CheckResult:
 
 
 def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: Any) -> CheckResult:
-    """Read every selected annotation of a raw release and list the media's folders. No picture is decoded.
+    """Read every selected annotation of a raw release and list the media's folders. Nothing is decoded.
 
     Args:
         dataset: The name of an installed dataset.
@@ -151,6 +168,10 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
     if expected is not None:
         result.missing_subjects = [subject for subject in expected if subject not in present]
         result.unexpected_subjects = [subject for subject in present if subject not in expected]
+    lacking = (it.shortfalls or it.missing_media or it.skipped["no_pictures"] for it in result.subjects)
+    manifest = find_manifest(dataset)
+    if manifest and manifest.url and (result.missing_subjects or any(lacking)):
+        result.where_to_get = f"What is missing comes from {manifest.url}. {manifest.parts}".strip()
     return result
 
 
@@ -161,6 +182,12 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
     listing = cache(Listing)
     for source in sources:
         table = release.read(source)
+        if source.has_pictures:
+            table = drop_contradicted(table, source.file)
+            result.rows += len(table)
+            result.contradicted += table.contradicted
+            with suppress(BadFile):  # which is among the table's problems
+                whole.unannotated_pictures += release.unannotated_pictures(source)
         result.problems += table.problems
         result.checks += table.checks
         whole.skipped += table.skipped
@@ -176,12 +203,36 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
             else:
                 report.lost += rows
                 report.missing_media.append(media)
+        # A lab's own tables are made from their videos. A published video is one source.
+        if len(table) and table["media_kind"][0] == "video" and not release.own_data:
+            _check_video(release.root, table, whole)
     if sources[0].prefix:
         frames = whole.samples + whole.lost + whole.skipped.total()
         whole.shortfalls = release.missing_parts(whole.subject, sources, frames)
     elif whole.lost or whole.skipped:
         return [*reports.values(), whole]
     return list(reports.values())
+
+
+def _check_video(root: Path, table: Table, report: SubjectReport) -> None:
+    """Compare the length of a source's video with its table's, and count the rows that a build would lose."""
+    media, stated = table["media"][0], int(table["frame_count"][0])
+    if media in report.missing_media:
+        return
+    listed = len(table) + table.skipped.total() + sum(problem.samples for problem in table.problems)
+    expected = listed if stated < 0 else stated
+    try:
+        length = video_length(root / media, expected)
+    except MediaError as error:
+        lost, finding = len(table), str(error)
+    else:
+        lost = int((table["position"] >= length).sum()) if stated in (-1, length) else len(table)
+        if not lost and abs(length - expected) <= _SLACK:
+            return
+        finding = f"has {length} frames for {expected} table rows"
+    report.samples -= lost
+    report.lost += lost
+    report.odd_videos.append(f"{media} {finding} ({lost} lost)")
 
 
 def _section(heading: str, items: Sequence[object]) -> list[str]:

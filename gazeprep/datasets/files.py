@@ -65,3 +65,12 @@ def holds_pictures(subject_folder: Path, pattern: str) -> bool:
     """Whether any subfolder that matches `pattern` has a JPEG. Stops at the first."""
     folders = Listing(subject_folder).folders_like(pattern).values()
     return any(Listing(folder).files_like(r".*\.jpe?g") for folder in folders)
+
+
+def pictures_in(subject_folder: Path, pattern: str) -> dict[str, Path]:
+    """The JPEGs in the subfolders that match `pattern`, by "subfolder/file" in lower case."""
+    return {
+        f"{folder_name}/{name}": path
+        for folder_name, folder in Listing(subject_folder).folders_like(pattern).items()
+        for name, path in Listing(folder).files_like(r".*\.jpe?g").items()
+    }

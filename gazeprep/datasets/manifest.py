@@ -96,6 +96,7 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     layouts: dict[str, Layout] = {}  # the usual download comes first
     bulk_folders: str = "(?!)"  # a regular expression for the folders of media, which no search for a release enters
     expected: dict[str, Any] = {}  # what a complete release holds, for its reader's `missing_parts`
+    parts: str = ""  # how the download is divided, for those who lack some of it
     exports: Exports = Exports()
     leaderboard_split: str | None = None  # the split whose predictions the dataset's evaluation server takes
     sample_lists: str | None = None  # "module:function" that reads lists of (key, mirrored) from a folder

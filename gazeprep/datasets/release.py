@@ -109,3 +109,7 @@ class Release(ABC):
             frames: How many frames they list, usable or not.
         """
         return []
+
+    def unannotated_pictures(self, source: Source) -> list[str]:
+        """The pictures among a source's that no annotation names, relative to the root, for `check`."""
+        return []

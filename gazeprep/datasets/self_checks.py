@@ -1,12 +1,26 @@
-"""Measures that the readers' geometric self-checks share."""
+"""The readers' geometric self-checks: the measures that they share, and what a failure costs."""
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.datasets.table import Check
+from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.geometry import angle_between, distort, project
 
 _ENOUGH_FRAMES = 5  # the median of fewer may be one bad frame, which says nothing of the recording
+
+
+def drop_contradicted(table: Table, file: str) -> Table:
+    """A source's table, without any row if it fails a confirmed self-check. `file` is the source's, for the problem."""
+    failed = [str(check) for check in table.checks if check.contradicts]
+    if not failed:
+        return table
+    problem = Problem(file, None, "failed_self_check", "; ".join(failed), len(table))
+    return Table(table.take(slice(0)).columns, table.skipped, [*table.problems, problem], table.checks, len(table))
+
+
+def is_large_share(contradicted: int, others: int) -> bool:
+    """Whether self-checks took more than a third of the rows, so that the reader is in doubt and a build stops."""
+    return 3 * contradicted > contradicted + others
 
 
 def median_check(name: str, where: str, errors: Array, limit: float, unit: str, confirmed: bool) -> list[Check]:
@@ -18,7 +32,7 @@ def median_check(name: str, where: str, errors: Array, limit: float, unit: str, 
         errors: (frames,) NaN counts as too large.
         limit: The greatest median that passes.
         unit: That of `errors` and `limit`.
-        confirmed: Whether a failure stops a build. Over fewer than five frames it only warns.
+        confirmed: Whether a failure costs the source's rows. Over fewer than five frames it only warns.
 
     Returns:
         One check, or none if there are no frames.

@@ -75,7 +75,7 @@ def lens_of(columns: Mapping[str, Array]) -> Array:
 
 @dataclass(frozen=True)
 class Check:
-    """One geometric self-check over a whole recording. A confirmed one that fails stops a build; the others warn."""
+    """One geometric self-check over a whole recording. A confirmed one that fails costs its rows; the others warn."""
 
     name: str  # what is compared with what
     where: str  # the recording
@@ -89,6 +89,11 @@ class Check:
         """Whether the value is within the limit. NaN is not."""
         return self.value <= self.limit
 
+    @property
+    def contradicts(self) -> bool:
+        """Whether it is confirmed and has failed, so that the recording's labels would be wrong."""
+        return self.confirmed and not self.passed
+
     def __str__(self) -> str:
         return f"{self.where}: {self.name} is {self.value:.4g} {self.unit} (limit {self.limit:g})"
 
@@ -101,6 +106,7 @@ class Table:
     skipped: Counter[str] = field(default_factory=Counter)  # ruled out by the annotations: reason to frames
     problems: list[Problem] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
+    contradicted: int = 0  # rows that a failed self-check took away
 
     @classmethod
     def of(cls, rows: int, **given: Any) -> "Table":

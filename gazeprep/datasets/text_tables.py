@@ -11,6 +11,7 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, read_text
 
+SHORT_ZEROS = "short_zeros"
 _LARGEST = 1e9  # no length, angle or pixel comes near; beyond it, arithmetic could overflow
 _NUMBER = re.compile(r"[^.eE]*\.?(\d*)(.*)")
 
@@ -38,6 +39,7 @@ def read_table(
     header: bool = False,
     needed: slice = slice(None),
     last_words: Sequence[str] = (),
+    short_zeros: bool = False,
 ) -> TextTable:
     """Parse a text table whose lines hold words and then numbers.
 
@@ -49,6 +51,7 @@ def read_table(
         header: Whether to leave out a first line that does not begin with a digit.
         needed: Which of a line's numbers must be finite.
         last_words: If given, each line ends in one of these, which is left out.
+        short_zeros: Whether a line with too few numbers, all of them zeros, has the fault `SHORT_ZEROS`.
 
     Returns:
         A row for each line that is not blank, with the faults of the bad ones.
@@ -66,10 +69,14 @@ def read_table(
     lines = [line for _, line in numbered]
 
     counts = [line.count(delimiter) + 1 if delimiter else len(line.split()) for line in lines]
-    votes = Counter(counts)
+    blank = [short_zeros and _is_zeros(line.split(delimiter, words)[words:]) for line in lines]
+    blank[-1] &= not text.endswith(lines[-1])  # without a line end it may have been cut
+    votes = Counter(count for count, is_blank in zip(counts, blank, strict=True) if not is_blank)
     width = max(widths, key=votes.__getitem__)
     faults = {
-        row: ("malformed_row", f"{count} fields, not {width}") for row, count in enumerate(counts) if count != width
+        row: (SHORT_ZEROS if blank[row] and count < width else "malformed_row", f"{count} fields, not {width}")
+        for row, count in enumerate(counts)
+        if count != width
     }
     if last_words:
         for row, line in enumerate(lines):
@@ -109,6 +116,10 @@ def _parse(lines: list[str], delimiter: str | None, columns: range) -> Array:
     except ValueError:
         fields = (line.split(delimiter)[columns.start : columns.stop] for line in lines)
         return np.array([[_to_float(field) for field in row] for row in fields], float)
+
+
+def _is_zeros(texts: list[str]) -> bool:
+    return not "".join(texts).strip("0.-;, \t")
 
 
 def _to_float(field: str) -> float | None:

@@ -61,6 +61,16 @@ def probe_video(path: Path) -> tuple[Header, Array]:
     return header, np.pad(index.times, (0, index.declared - len(index.times)), constant_values=np.nan)
 
 
+def video_length(path: Path, expected: int) -> int:
+    """How many frames a video should hold. Its packets are read only if its header does not state `expected`.
+
+    Raises:
+        MediaError: The file cannot be read as a video.
+    """
+    with open_video(path) as stream:
+        return expected if stream.frames == expected else video_index(stream, path).declared
+
+
 def video_index(stream: Any, path: Path) -> VideoIndex:
     """Index the video at `path` from its undecoded packets. `stream` must come fresh from `open_video`.
 

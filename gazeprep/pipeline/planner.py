@@ -10,6 +10,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release, Selection
+from gazeprep.datasets.self_checks import is_large_share
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
@@ -129,13 +130,17 @@ class Planner:
 
 
 def _require_agreement(release: Release, raw: Survey) -> None:
-    if contradictions := [str(check) for check in raw.failed_checks if check.confirmed]:
+    contradictions = [str(check) for check in raw.failed_checks if check.confirmed]
+    if is_large_share(raw.contradicted, len(raw.plan.rows)):
         raise GazeprepError(
-            f"{len(contradictions)} self-checks of {release.root} contradict the reader, so labels would be wrong:\n  "
+            f"{raw.contradicted} of the {raw.contradicted + len(raw.plan.rows)} rows of {release.root} are in "
+            "recordings that contradict the reader, so labels would be wrong:\n  "
             + "\n  ".join(contradictions[:10])
             + f"\nNothing was written. `gazeprep check {release.name}` shows all; --subjects leaves some out."
         )
-    for check in raw.failed_checks[:5]:
+    for contradiction in contradictions[:5]:
+        log.warning("failed self-check, which costs the recording's rows: %s", contradiction)
+    for check in [check for check in raw.failed_checks if not check.confirmed][:5]:
         log.warning("unconfirmed self-check: %s", check)
 
 

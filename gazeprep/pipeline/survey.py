@@ -10,6 +10,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release, Source
+from gazeprep.datasets.self_checks import drop_contradicted
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.cluster import Workers
@@ -33,6 +34,7 @@ class Surveyed:
     failed_checks: list[Check] = field(default_factory=list)
     extra: dict[str, str] = field(default_factory=dict)  # a lab's own columns and their data types
     video_frames: int = 0
+    contradicted: int = 0  # rows lost to a failed self-check
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Survey:
     plan: Plan  # to decode every row
     readable: set[tuple[str, ...]]  # the prefixes of the sources that have their annotations and pictures
     failed_checks: list[Check]
+    contradicted: int = 0  # rows lost to failed self-checks
 
 
 def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool, progress: bool) -> Survey:
@@ -74,6 +77,7 @@ def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Surv
         plan.log.problems += [replace(problem, subject=subject) for problem in one.problems]
         plan.video_frames += one.video_frames
         result.failed_checks += one.failed_checks
+        result.contradicted += one.contradicted
         if one.source.has_pictures and (len(one.rows) or not one.problems):
             result.readable.add(one.source.prefix)
     plan.log.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}
@@ -106,16 +110,19 @@ def _survey_source(release: Release, with_stamps: bool, source: Source) -> Surve
         [check for check in table.checks if not check.passed],
         {name: _data_type(values) for name, values in table.columns.items() if name.startswith(EXTRA)},
         0 if release.patch_size else int(steps[steps > 0].sum()),
+        table.contradicted,
     )
 
 
 def read_source(release: Release, source: Source) -> Table:
-    """A source's table. Problems are believed only if its disk is still there."""
+    """A source's table, less what its self-checks rule out. Problems are believed only if its disk is still there."""
     try:
         table = release.read(source)
     except FileNotFoundError:
         require_present(release, source)
         raise
+    if source.has_pictures:
+        table = drop_contradicted(table, source.file)
     if table.problems:
         require_present(release, source)
     return table

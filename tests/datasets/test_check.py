@@ -1,6 +1,8 @@
 import json
 import shutil
 
+import h5py
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -12,6 +14,20 @@ from support.rawfiles import EVE_CLIP, edit_line, set_fields
 
 def run(*arguments):
     return CliRunner().invoke(main, ["check", *map(str, arguments)])
+
+
+def film(path, frames):
+    rawfiles.write_video(path, [np.zeros((16, 16), np.uint8)] * frames, 30, "mpeg4")
+
+
+def film_all(root):
+    """Tiny videos, as long as their tables."""
+    for video in root.rglob("*.mov"):
+        film(video, 31)
+    for video in root.rglob("*.mp4"):
+        if video.with_suffix(".h5").exists():
+            with h5py.File(video.with_suffix(".h5")) as file:
+                film(video, len(file["face_o/data"]))
 
 
 @pytest.mark.parametrize(
@@ -26,6 +42,7 @@ def run(*arguments):
 )
 def test_a_sound_partial_copy_passes(tmp_path, dataset, write, samples, missing):
     write(tmp_path)
+    film_all(tmp_path)
     text, report = run(dataset, "--raw", tmp_path), json.loads(run(dataset, "--raw", tmp_path, "--json").stdout)
     assert text.exit_code == 0 and text.stdout.endswith(f"OK: {samples} samples can be built.\n")
     assert (report["ok"], report["samples"], len(report["missing_subjects"])) == (True, samples, missing)
@@ -68,11 +85,43 @@ def test_a_confirmed_contradiction_fails_and_an_unverified_one_warns(tmp_path):
     shutil.copyfile(cameras / "cam00.xml", cameras / "cam04.xml")
     warned = run("xgaze", "--raw", tmp_path)
     assert warned.exit_code == 0 and "Warnings (3):\n  subject0000/train/cam04" in warned.stdout
-    rawfiles.write_xgaze_cameras(cameras, focal_scale=0.5)
+    rawfiles.write_xgaze_cameras(cameras, focal_scale=0.25)
     failed = run("xgaze", "--raw", tmp_path)
     assert failed.exit_code == 1 and "Failed self-checks (3):\n  subject0000/train: face model" in failed.stdout
     as_json = run("xgaze", "--raw", tmp_path, "--json")
     assert as_json.exit_code == 1 and len(json.loads(as_json.stdout)["failures"]) == 3
+
+
+def test_videos_are_compared_with_their_tables(tmp_path):
+    rawfiles.write_eyediap(tmp_path)
+    rawfiles.write_eve(tmp_path / "eve", ["val02"], ["webcam_c"])
+    film_all(tmp_path)
+    film(tmp_path / "Data/1_A_CS_M/rgb_vga.mov", 15)
+    film(tmp_path / "Data/1_A_FT_S/rgb_vga.mov", 40)
+    (tmp_path / "Data/10_A_CS_S/rgb_vga.mov").write_text("<html>")
+    first, tenth = gazeprep.check("eyediap", tmp_path).subjects
+    assert first.odd_videos == [
+        "Data/1_A_CS_M/rgb_vga.mov has 15 frames for 31 table rows (2 lost)",  # frames 20 and 30
+        "Data/1_A_FT_S/rgb_vga.mov has 40 frames for 31 table rows (0 lost)",
+    ]
+    assert (first.samples, tenth.samples, tenth.lost) == (6, 0, 4) and "not a video" in tenth.odd_videos[0]
+    film(tmp_path / "eve/val02" / EVE_CLIP / "webcam_c.mp4", 13)
+    result = gazeprep.check("eve", tmp_path)
+    assert "has 13 frames for 12 table rows (2 lost)" in str(result) and not result.ok
+
+
+@pytest.mark.parametrize(
+    ("dataset", "write", "picture", "source"),
+    [
+        ("mpii", rawfiles.write_mpii, "p00/day01/0006.jpg", "darus-3240"),
+        ("xgaze", rawfiles.write_xgaze, "data/test/subject0001/frame0606/cam00.JPG", "ait.ethz.ch/xgaze"),
+    ],
+)
+def test_pictures_without_annotation_and_the_source_of_missing_parts(tmp_path, dataset, write, picture, source):
+    write(tmp_path)
+    rawfiles.touch(tmp_path / picture)
+    result = gazeprep.check(dataset, tmp_path, stride=2)
+    assert f"Pictures without annotation (1):\n  {picture}" in str(result) and source in str(result)
 
 
 def test_exit_status_of_wrong_input(tmp_path):

@@ -256,3 +256,14 @@ def test_the_screen_follows_from_the_dots_in_both_cameras(tmp_path):
     assert np.isnan(rows[f"1/{FT}/vga/10"]["screen"]).all()
     in_world = [(row["target"] - row["extrinsics"][:, 3]) @ row["extrinsics"][:, :3] for row in (in_vga, in_hd)]
     np.testing.assert_allclose(in_world, [in_vga["target"] * [1, -1, -1] + [0, 0, 1000]] * 2, atol=1e-3)
+
+
+@pytest.mark.parametrize("table", ["head_pose.txt", "eye_tracking.txt", "ball_tracking.txt"])
+@pytest.mark.parametrize("rest", ["", ";0.0000;-0.0000;0"])
+def test_short_lines_are_lost_frames_even_where_they_are_the_most(tmp_path, table, rest):
+    truth = vga(write_eyediap(tmp_path, [FT], 12))
+    for frame in range(5, 12):
+        edit_line(tmp_path / "Data" / FT / table, frame + 2, lambda line: line.partition(";")[0] + rest)
+    read = read_all("eyediap", tmp_path, stride=1)
+    assert read.skipped == {"tracking_lost": 7} and not read.problems
+    assert_true_to(read, truth, lost=keys(FT, *range(5, 12)))

@@ -168,7 +168,10 @@ def test_real_sample_lists(shared):
 def test_sample_lists_are_found_in_the_download_and_keep_repeats(tmp_path):
     lines = ["day02/0010.jpg right", "day01/0007.jpg left", "day02/0010.jpg right", ""]
     write_text(tmp_path / "Evaluation Subset" / "sample list for eye image" / "p13.txt", lines)
+    for other in ("Evaluation Subset/annotation for face image", "Annotation Subset"):
+        write_text(tmp_path / other / "p13.txt", ["day02/0010.jpg 594 366 637 365"])
     twice = ("mpii/p13/day02/webcam/10", True)
+    assert read_sample_lists(tmp_path / "Evaluation Subset") == read_sample_lists(tmp_path)
     assert read_sample_lists(tmp_path) == [twice, ("mpii/p13/day01/webcam/7", False), twice]
 
 

@@ -160,8 +160,27 @@ def test_one_wrong_camera_warns_and_all_wrong_stop(tmp_path):
     shutil.copyfile(tmp_path / CAMERAS / "cam00.xml", tmp_path / CAMERAS / "cam04.xml")
     read = read_all("xgaze", tmp_path)
     assert [check.where for check in read.checks if not check.passed] == ["subject0000/train/cam04"] and not read.stops
-    rawfiles.write_xgaze_cameras(tmp_path / CAMERAS, focal_scale=0.5)
+    rawfiles.write_xgaze_cameras(tmp_path / CAMERAS, focal_scale=0.65)  # about 30 mm
+    read = read_all("xgaze", tmp_path)
+    assert (read.stops, read.warnings) == (set(), {"face model against landmarks in the worst camera"})
+    rawfiles.write_xgaze_cameras(tmp_path / CAMERAS, focal_scale=0.4)
     assert read_all("xgaze", tmp_path).stops == {"face model against landmarks"}
+
+
+def test_no_selection_changes_the_self_checks(tmp_path):
+    write_xgaze(tmp_path, ONE, frames=range(6))
+    shutil.copyfile(tmp_path / CAMERAS / "cam00.xml", tmp_path / CAMERAS / "cam04.xml")
+    (tmp_path / CAMERAS / "cam03.xml").unlink()
+    read = read_all("xgaze", tmp_path, cameras="cam04", stride=2)
+    assert read.checks == read_all("xgaze", tmp_path).checks and not read.stops and not read.problems
+
+
+def test_a_gaze_of_zeros_among_patches_is_unlabelled(tmp_path):
+    write_xgaze_patches(tmp_path, ONE, size=32)
+    with h5py.File(tmp_path / "train/subject0000.h5", "r+") as file:
+        file["face_gaze"][1], file["face_gaze"][2] = (0, 0), (0, 0.1)
+    rows = read_all("xgaze", tmp_path).rows.values()
+    assert [row["position"] for row in rows if np.isnan(row["gaze"]).any()] == [1] and len(rows) == 12
 
 
 @pytest.mark.parametrize("suffix", ["update", "updated"])

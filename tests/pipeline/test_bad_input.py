@@ -71,12 +71,31 @@ def test_files_as_people_save_them_change_nothing(releases, run_build, tmp_path)
     assert_same_arrays(run_build(raw.parent, "é out", "xgaze"), run_build(releases("xgaze"), "clean", "xgaze"))
 
 
-def test_a_recording_that_contradicts_its_reader_stops_the_build(mpii, run_build, tmp_path):
+def contradict(raw, subject):
     for line in range(12):
-        edit_field(mpii / "p01/p01.txt", line, 21, "400.0")
-    with pytest.raises(GazeprepError, match=r"contradict the reader[\s\S]*p01"):
+        edit_field(raw / subject / f"{subject}.txt", line, 21, "400.0")
+
+
+def test_a_recording_that_contradicts_its_reader_loses_its_rows_and_many_stop_the_build(mpii, run_build, tmp_path):
+    contradict(mpii, "p01")
+    card, checked = gazeprep.info(run_build(mpii, "one")), gazeprep.check("mpii", mpii)
+    assert card.subjects == {"p00": 12, "p02": 12} and card.skipped == {"failed_self_check": 12}
+    assert card.problems[0]["file"] == "p01/p01.txt" and "face centre against head pose" in card.problems[0]["detail"]
+    assert checked.ok and checked.samples == 24 and checked.subjects[1].lost == 12
+
+    contradict(mpii, "p02")
+    with pytest.raises(GazeprepError, match=r"24 of the 36 rows.*contradict the reader[\s\S]*p01"):
         run_build(mpii)
-    assert not list(tmp_path.glob("store*"))
+    assert not list(tmp_path.glob("store*")) and not gazeprep.check("mpii", mpii).ok
+
+
+def test_a_store_keeps_its_rows_of_a_recording_that_fails_later(mpii, run_build):
+    origins = gazeprep.open_store(run_build(mpii))["camera/origin"]
+    contradict(mpii, "p01")
+    assert (gazeprep.open_store(run_build(mpii))["camera/origin"] == origins).all() and run_build.decoded == 0
+    with pytest.raises(GazeprepError, match="12 rows that"):
+        run_build(mpii, overwrite=True)
+    assert len(gazeprep.open_store(run_build(mpii, drop_missing=True))) == 24
 
 
 def test_an_absent_subject_is_named(mpii, run_build):

@@ -11,7 +11,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.account import Account, find_repeats
 from gazeprep.datasets.calibration import checked_intrinsics
-from gazeprep.datasets.text_tables import TextTable, numbers_in, read_table
+from gazeprep.datasets.text_tables import SHORT_ZEROS, TextTable, numbers_in, read_table
 from gazeprep.geometry import nearest_rotation, transpose
 
 _SECTIONS = {"resolution": 2, "intrinsics": 9, "r": 9, "t": 3}
@@ -111,6 +111,8 @@ class FrameTable:
         path, rows = self.text.path, self.rows(frames)
         for line in self.text.lines[self._index < 0].tolist():
             account.report(path, line, "malformed_row", "does not begin with a frame index")  # its frame counts below
+        short = [row for row, (reason, _) in self.text.faults.items() if reason == SHORT_ZEROS]
+        account.skip(np.isin(rows, short), "tracking_lost")
         account.lose_faults(self.text, rows)
         detail = "the same frame is listed again with other values"
         account.lose(np.isin(frames, self._conflicting), path, "conflicting_rows", detail, self.lines(frames))
@@ -122,4 +124,4 @@ class FrameTable:
 
 def read_frames(path: Path, widths: Sequence[int], needed: slice = slice(None)) -> FrameTable:
     """Read a table with a header and semicolons. The arguments are those of `read_table`."""
-    return FrameTable(read_table(path, ";", widths, words=1, header=True, needed=needed))
+    return FrameTable(read_table(path, ";", widths, words=1, header=True, needed=needed, short_zeros=True))

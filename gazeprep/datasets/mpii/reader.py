@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import BadFile, opening
+from gazeprep._util.file_errors import BadFile, opening, read_text
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, checked_lens, size_if_centred
-from gazeprep.datasets.files import Listing, holds_pictures, locate
+from gazeprep.datasets.files import Listing, holds_pictures, locate, pictures_in
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
@@ -60,6 +60,12 @@ class Mpii(PublishedRelease):
         """Says so if the subject has fewer annotated pictures than in the published release."""
         expected = load_manifest(self.name).expected["frames"].get(subject, frames)
         return [f"{frames} of {expected} pictures are annotated"] if frames < expected else []
+
+    def unannotated_pictures(self, source: Source) -> list[str]:
+        """The subject's pictures that begin no line of its file."""
+        path = self.root / source.file
+        pictures = pictures_in(path.parent, r"day\d+")
+        return [self._relative(pictures[name]) for name in sorted(pictures.keys() - read_text(path).lower().split())]
 
     def _read(self, source: Source) -> Table:
         (subject,) = source.prefix

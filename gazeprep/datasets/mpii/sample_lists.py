@@ -1,6 +1,7 @@
 """MPIIGaze's evaluation lists, which define the 45,000-sample protocol on MPIIFaceGaze's pictures."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 from gazeprep._util.file_errors import read_text
@@ -8,7 +9,8 @@ from gazeprep.datasets.layouts import walk
 from gazeprep.datasets.mpii.reader import CAMERA, SUBJECT, days_and_frames
 from gazeprep.errors import GazeprepError
 
-_WHERE = "They come with MPIIGaze, a separate download, in 'Evaluation Subset/sample list for eye image'."
+_FOLDER = "sample list for eye image"
+_WHERE = f"They come with MPIIGaze, a separate download, in 'Evaluation Subset/{_FOLDER}'."
 
 
 def read_sample_lists(folder: str | os.PathLike[str]) -> list[tuple[str, bool]]:
@@ -24,7 +26,9 @@ def read_sample_lists(folder: str | os.PathLike[str]) -> list[tuple[str, bool]]:
         GazeprepError: There are no lists, or one is damaged.
     """
     folder = Path(folder).expanduser()
-    found = (listing.files_like(rf"{SUBJECT}\.txt") for level in walk(folder) for listing in level)
+    # The download has other folders of p00.txt to p14.txt, beside and above the one with the lists.
+    listings = sorted(chain(*walk(folder)), key=lambda listing: listing.path.name.lower() != _FOLDER)
+    found = (listing.files_like(rf"{SUBJECT}\.txt") for listing in listings)
     lists = next(filter(None, found), None)
     if lists is None:
         raise GazeprepError(f"{folder} holds no sample lists (p00.txt to p14.txt). {_WHERE}")

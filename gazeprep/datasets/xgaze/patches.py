@@ -69,7 +69,7 @@ class XGazePatches(XGazeRelease):
             head_pitchyaw = file.read("face_head_pose", (count, 2))
             has_gaze = split == "train" or "face_gaze" in file
             gaze_pitchyaw = file.read("face_gaze", (count, 2)) if has_gaze else np.zeros((count, 2))
-        labelled = gaze_pitchyaw.any()  # nothing but zeros is a placeholder
+        labelled = np.asarray(gaze_pitchyaw.any(axis=1, keepdims=True))  # exact zeros are a placeholder
         values = np.hstack([camera_to_norm.reshape(count, 9), head_pitchyaw, gaze_pitchyaw])
 
         account = self._open_account(frame, camera)
@@ -97,7 +97,7 @@ class XGazePatches(XGazeRelease):
             size=(size, size),
             camera_to_norm=camera_to_norm[rows],
             head=norm_to_camera @ pitchyaw_to_head(head_pitchyaw[rows]),
-            gaze=rotate(norm_to_camera, pitchyaw_to_gaze(gaze_pitchyaw[rows])) if labelled else np.nan,
+            gaze=np.where(labelled[rows], rotate(norm_to_camera, pitchyaw_to_gaze(gaze_pitchyaw[rows])), np.nan),
         )
         return account.close(table)
 

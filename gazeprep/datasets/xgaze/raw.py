@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import BadFile
+from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_lens
 from gazeprep.datasets.calibration_files import read_calibration
-from gazeprep.datasets.files import Listing, holds_pictures, locate
+from gazeprep.datasets.files import Listing, holds_pictures, locate, pictures_in
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import angle_check, median_check, reprojection_mm
 from gazeprep.datasets.table import Check, Table
@@ -65,6 +65,12 @@ class XGaze(XGazeRelease):
                 sources.append(Source((subject, recording), self._relative(path), has_pictures))
         return sources
 
+    def unannotated_pictures(self, source: Source) -> list[str]:
+        """The subject's pictures that begin no line of its file."""
+        annotated = (line.split(",", 2)[:2] for line in read_text(self.root / source.file).lower().split("\n"))
+        pictures = pictures_in(locate(self.root, "data", *source.prefix[::-1]), r"frame\d+")
+        return [self._relative(pictures[name]) for name in sorted(pictures.keys() - set(map("/".join, annotated)))]
+
     def _read(self, source: Source) -> Table:
         subject, recording = source.prefix
         path = self.root / source.file
@@ -91,12 +97,19 @@ class XGaze(XGazeRelease):
         account.lose_impossible(origin, target, path, text.lines)
         calibration = (_UPDATED_CAMERAS, subject) if updated else ("calibration", "cam_calibration")
         K, lens, size, extrinsics = _read_cameras(locate(self.root, *calibration), camera, account)
+        points = pose_points(XGAZE_KEYPOINTS, head, translation)
+        landmarks = pose[:, 6:142].reshape(-1, 68, 2)
+
+        # Over every sound line, selected or not, so that no selection changes the verdict.
+        sound = np.flatnonzero((camera >= 0) & K[camera].any(axis=(1, 2)))
+        sound = np.setdiff1d(sound, np.array(list(text.faults), int))
+        keypoints = landmarks[:, KEYPOINTS_OF_68]
+        misfit = reprojection_mm(points[sound], keypoints[sound], K[camera[sound]], lens[camera[sound]])
+        checks = _checks(f"{subject}/{recording}", misfit, camera[sound], (target - origin)[sound], head[sound])
 
         rows = np.flatnonzero(account.kept)
         rows = rows[np.lexsort((frame[rows], camera[rows]))]  # in key order already, which spares the table a copy
         camera = camera[rows]
-        points = pose_points(XGAZE_KEYPOINTS, head[rows], translation[rows])
-        landmarks = pose[rows, 6:142].reshape(-1, 68, 2)
         pictures = Listing(locate(self.root, "data", recording, subject))
         base, true_names = self._relative(pictures.path), pictures.folders
         table = Table.of(
@@ -115,19 +128,19 @@ class XGaze(XGazeRelease):
             head=head[rows],
             origin=origin[rows],
             target=target[rows],
-            keypoints=landmarks[:, KEYPOINTS_OF_68],
-            eyes=eye_centres(points),
-            landmarks=landmarks,
+            keypoints=keypoints[rows],
+            eyes=eye_centres(points[rows]),
+            landmarks=landmarks[rows],
             screen_target=labels[rows, :2],
         )
-        return account.close(table, _checks(f"{subject}/{recording}", table, points, camera))
+        return account.close(table, checks)
 
 
 def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array, Array, Array, Array]:
-    """K, lens, size and extrinsics by camera number. A bad file costs its own camera's rows."""
+    """K, lens, size and extrinsics by camera number. A bad file leaves zeros, and costs its camera's rows."""
     K, lens, size = np.zeros((len(CAMERAS), 3, 3)), np.zeros((len(CAMERAS), 5)), np.zeros((len(CAMERAS), 2), int)
     extrinsics = np.full((len(CAMERAS), 3, 4), np.nan)
-    for number in np.unique(camera[account.kept]).tolist():
+    for number in np.unique(camera[camera >= 0]).tolist():
         try:
             calibration = read_calibration(file := locate(folder, f"{CAMERAS[number]}.xml"))
             lens[number] = checked_lens(file, calibration.lens)
@@ -141,10 +154,10 @@ def _read_cameras(folder: Path, camera: Array, account: Account) -> tuple[Array,
     return K, lens, size, extrinsics
 
 
-def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Check]:
-    misfit = reprojection_mm(points, table["keypoints"], table["K"], table["lens"])
-    checks = median_check("face model against landmarks", where, misfit, 20, "mm", True)
-    # Landmarks can be poor throughout in a steep view, so one camera alone only warns.
+def _checks(where: str, misfit: Array, camera: Array, gaze: Array, head: Array) -> list[Check]:
+    # The official poses are no fit to the landmarks: the two are about 7 mm apart even in frontal views.
+    checks = median_check("face model against landmarks", where, misfit, 50, "mm", True)
+    # Cameras 5 and 13 have poor landmarks throughout, so one camera alone only warns.
     name = "face model against landmarks in the worst camera"
     by_camera = [
         check
@@ -152,6 +165,6 @@ def _checks(where: str, table: Table, points: Array, camera: Array) -> list[Chec
         for check in median_check(name, f"{where}/{CAMERAS[number]}", misfit[camera == number], 20, "mm", False)
     ]
     checks += sorted(by_camera, key=lambda check: check.value)[-1:]
-    labelled = np.isfinite(table["gaze"][:, 0])
-    gaze, facing = table["gaze"][labelled], -table["head"][labelled, :, 2]
+    labelled = np.isfinite(gaze[:, 0])
+    gaze, facing = gaze[labelled], -head[labelled, :, 2]
     return checks + angle_check("gaze against the face's direction", where, gaze, facing, 60, False)
