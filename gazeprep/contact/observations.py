@@ -14,8 +14,8 @@ from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
 from gazeprep.status import BAD_MEDIA
-from gazeprep.store.reader import RowSpan, Store, select_spans
-from gazeprep.training.selection import Stores, names_in, open_stores, rows_in
+from gazeprep.store.reader import RowSpan, Store, rows_of, select_spans
+from gazeprep.training.selection import Stores, names_in, open_stores
 from gazeprep.views.faces import DETECTED_BOX_MM
 
 IDENTITY = (*KEY_FIELDS, "time")
@@ -78,7 +78,7 @@ def has_labels(store: Store) -> bool:
 def _observe_spans(run: PathLike, store: Store, spans: list[RowSpan], options: dict[str, Any]) -> dict[str, Array]:
     from gazeprep.training.inference import infer
 
-    rows, (splits, subjects) = rows_in(spans), names_in(spans)
+    rows, (splits, subjects) = rows_of(spans), names_in(spans)
     seen = infer(run, store, split=splits, subjects=subjects, features=True, **options)
 
     def spread(values: Any) -> Array:

@@ -17,10 +17,10 @@ from gazeprep.errors import StoreError, UsageError
 from gazeprep.loading.batches import Allocate, Batch, BatchDataset, new_images
 from gazeprep.loading.batches import Item as Item
 from gazeprep.loading.batches import channels_first as channels_first
-from gazeprep.loading.draws import Draws
+from gazeprep.loading.draws import LOADER_PASS, Draws
 from gazeprep.loading.head_zero import add_pitch, common_head_zero
 from gazeprep.loading.mirror import mirror_array, opposite_array
-from gazeprep.loading.selection import SelectedRows, Where, choose_rows, choose_spans
+from gazeprep.loading.selection import SelectedRows, Where, choose_rows, choose_spans, where_by_store
 from gazeprep.loading.shared import SharedArray
 from gazeprep.loading.transforms import refuse_geometric, transform_images
 from gazeprep.store.reader import Store, open_store
@@ -50,14 +50,14 @@ class GazeDataset(BatchDataset):
         transform: Takes an item and returns one. It runs last.
         sample_lists: The folder of a dataset's evaluation lists, which select, repeat and mirror rows.
         cameras: The cameras to take; all by default.
-        where: A function from `store.to_pandas()` to a mask of the rows to take, or that mask. A list has one of
-            these, or None, for each store.
+        where: A function from `store.to_pandas()` to a mask of the rows to take, or that mask. It may also be
+            part of that table. A list has one of these, or None, for each store.
         mirror: The chance that an item is flipped left to right, with every label and field.
         symmetric: Fields without a known mirror image, such as "extra/eye_contact", that a flip leaves unchanged.
         image_transform: Changes each image of an item, and no label: a transform of torchvision or albumentations,
             or a function of a uint8 tensor (3, H, W).
-        seed: Makes the flips depend on it, the epoch and the index alone. Without it they are drawn anew at each
-            access from torch's generator, until `set_epoch` is called.
+        seed: Makes the flips depend on it, the epoch and the index alone. Without it a `Loader` gives its own.
+            Elsewhere they are then drawn anew at each access from torch's generator, until `set_epoch` is called.
         heads: For stores whose face models differ. "common" brings head poses to one zero, and leaves as stored those
             whose offset is unknown. "strict" makes those NaN. "stored" changes none.
 
@@ -83,7 +83,7 @@ class GazeDataset(BatchDataset):
         sample_lists: str | os.PathLike[str] | None = None,
         *,
         cameras: Names = None,
-        where: Where | list[Where] = None,
+        where: "Where | list[Where]" = None,
         mirror: float = 0.0,
         symmetric: Sequence[str] = (),
         image_transform: Callable[..., Any] | None = None,
@@ -114,9 +114,7 @@ class GazeDataset(BatchDataset):
         }
         self.images = tuple(self._sources)
 
-        conditions = where if isinstance(where, list) else [where] * len(self.stores)
-        if len(conditions) != len(self.stores):
-            raise UsageError(f"`where` is a list of {len(conditions)}; it needs one entry for each store")
+        conditions = where_by_store(where, len(self.stores))
         needed = [array for arrays in self._sources.values() for array in arrays]
         spans = choose_spans(self.stores, split, subjects, cameras)
         self._index_rows(
@@ -168,6 +166,8 @@ class GazeDataset(BatchDataset):
     @property
     def epoch(self) -> int | None:
         """The epoch that flips and boxes are drawn for; None while they are drawn anew at each access."""
+        if loader_pass := LOADER_PASS.get():
+            return loader_pass[1]
         return None if (epoch := int(self._epoch)) == _NO_EPOCH else epoch
 
     def set_epoch(self, epoch: int) -> None:
@@ -200,9 +200,7 @@ class GazeDataset(BatchDataset):
         """
         flipped, draws = self._listed_flips.array[indices], None
         if self._is_random:
-            epoch = self.epoch
-            seed = [int(torch.randint(2**62, ()))] if epoch is None else [self.seed or 0, epoch]
-            draws = Draws(seed, indices if groups is None else groups)
+            draws = Draws(self._seed_and_epoch(), indices if groups is None else groups)
             flipped = flipped ^ (draws.uniform(0, 1, 1)[0] < self._mirror)
         batch = self._read_view(indices, flipped, draws, allocate) | self._names(indices)
         for name in self.fields:
@@ -233,6 +231,12 @@ class GazeDataset(BatchDataset):
     @property
     def _is_random(self) -> bool:
         return self._mirror > 0
+
+    def _seed_and_epoch(self) -> list[int]:
+        if (epoch := self.epoch) is None:
+            return [int(torch.randint(2**62, ()))]
+        loader_seed, _ = LOADER_PASS.get() or (0, 0)
+        return [loader_seed if self.seed is None else self.seed, epoch]
 
     def _read_view(self, indices: Array, flipped: Array, draws: Draws | None, allocate: Allocate) -> Batch:
         """The view's image and labels."""

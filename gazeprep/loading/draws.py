@@ -1,10 +1,15 @@
 """Random numbers for a batch of items, in which an item's numbers do not depend on the rest of its batch."""
 
+from contextvars import ContextVar
+
 import numpy as np
 
 from gazeprep._util.arrays import Array
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+# The seed and the epoch of the `Loader` that this thread is reading for. They reach a dataset inside any wrapper, and
+# leave it as it was for others who read it.
+LOADER_PASS: ContextVar[tuple[int, int] | None] = ContextVar("loader_pass", default=None)
 
 
 class Draws:

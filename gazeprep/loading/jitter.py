@@ -29,12 +29,10 @@ _MARGIN_PER_JITTER = 1.5
 class JitteredCrops(GazeDataset):
     """The crop view with a moved box. Items are those of `GazeDataset`, and also have the new square as `bbox` (4).
 
-    A box depends on the seed, the epoch and the index alone. Call `set_epoch` before each epoch, as `Loader` does.
-
     Args:
         stores: Stores that were built with a margin of at least 1.5 times the jitter.
         jitter: Each box is shifted by up to this share of its sides, and rescaled by up to ± this share.
-        seed: The seed of the boxes and the flips.
+        seed: Makes the boxes and the flips depend on it, the epoch and the index alone, as in `GazeDataset`.
         split, subjects, labelled, transform, **options: As for `GazeDataset`.
 
     Raises:
@@ -45,15 +43,15 @@ class JitteredCrops(GazeDataset):
         self,
         stores: StoreLike | Sequence[StoreLike],
         jitter: float = 0.2,
-        seed: int = 0,
+        seed: int | None = None,
         split: Names = None,
         subjects: Names = None,
         labelled: bool = True,
         transform: Callable[[Item], Any] | None = None,
         **options: Any,
     ):
-        if not 0 <= jitter < 1 or seed < 0:
-            raise UsageError(f"jitter is {jitter} and seed {seed}; jitter must lie in [0, 1), and seed not be negative")
+        if not 0 <= jitter < 1:
+            raise UsageError(f"jitter is {jitter}; it must lie in [0, 1)")
         super().__init__(stores, "crop", split, subjects, labelled, transform=transform, seed=seed, **options)
         if stale := [name for name in self.fields if name.startswith("crop/")]:
             raise UsageError(f"the field {stale[0]!r} belongs to the stored box, not to the jittered one")

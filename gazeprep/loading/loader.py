@@ -16,9 +16,11 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, default_collate
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.loading.batches import BatchDataset
+from gazeprep.loading.dataset import GazeDataset
+from gazeprep.loading.draws import LOADER_PASS
 from gazeprep.loading.groups import Groups
 from gazeprep.loading.memory import Buffers, Transfer
-from gazeprep.loading.sampler import ShardSampler
+from gazeprep.loading.sampler import ShardSampler, rank_and_processes
 
 _MOST_DEFAULT_THREADS = 8
 
@@ -36,7 +38,9 @@ class Loader:
         device: Where tensors are delivered. For a GPU they go through pinned memory and a stream of their own.
         threads: The threads that read. By default this process's share of the cores, up to 8. With 0 the caller's
             thread reads, and nothing is read ahead.
-        seed, window, balance: As for `ShardSampler`.
+        seed: Of the order, and of the flips and boxes of a dataset without a seed. By default it is drawn from torch's
+            generator, as in a DataLoader. Under DDP, or with `num_replicas`, it is 0 for all ranks.
+        window, balance: As for `ShardSampler`.
         rank, num_replicas: As for `ShardSampler`. Without `shuffle`, every process gets all items unless
             one of the two is given; then each gets its own part, and no item is repeated.
         drop_last: Whether to leave out a last batch that is not full.
@@ -55,7 +59,7 @@ class Loader:
         device: str | torch.device | None = None,
         threads: int | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         window: int | None = 64,
         balance: bool | Sequence[float] = False,
         rank: int | None = None,
@@ -65,28 +69,40 @@ class Loader:
         prefetch: int = 1,
     ):
         self.threads = _default_threads() if threads is None else threads
-        if batch_size < 1 or self.threads < 0 or prefetch < 0:
-            raise UsageError("batch_size must be at least 1, and threads and prefetch must not be negative")
+        if batch_size < 1 or self.threads < 0 or prefetch < 0 or (seed or 0) < 0:
+            raise UsageError("batch_size must be at least 1, and threads, prefetch and seed must not be negative")
         if sampler is not None and (shuffle or num_replicas is not None):
             raise UsageError("a sampler decides the order by itself: give it without shuffle and num_replicas")
         if balance is not False and not shuffle:
             raise UsageError("balance needs shuffle=True")
         self.dataset, self.batch_size, self.drop_last, self.prefetch = dataset, batch_size, drop_last, prefetch
         self.sampler: Any = sampler
+        self._shuffle, self._num_replicas = shuffle, num_replicas
+        self._given_seed = sampler.seed if seed is None and isinstance(sampler, ShardSampler) else seed
+        self._drawn_seed = int(torch.randint(2**31, ())) if self._given_seed is None else 0
         if shuffle:
-            self.sampler = ShardSampler(dataset, seed, window, rank, num_replicas, balance)
+            self.sampler = ShardSampler(dataset, seed or 0, window, rank, num_replicas, balance)
         elif sampler is None:
             if rank is None and num_replicas is None:
                 rank, num_replicas = 0, 1
+            elif rank is None and num_replicas != 1 and rank_and_processes()[1] == 1:
+                raise UsageError(f"num_replicas is {num_replicas}: give `rank` too, or join the process group first")
             share = ShardSampler(dataset, rank=rank, num_replicas=num_replicas)
             count, parts = len(dataset), share.num_replicas  # type: ignore[arg-type]
             self.sampler = range(count * share.rank // parts, count * (share.rank + 1) // parts)
         self.device = _resolve(device)
         self._transfer = None if self.device.type == "cpu" else Transfer(self.device)
         self._buffers = Buffers(2 * (self.threads + prefetch + 1), pinned=self.device.type == "cuda")
-        epochs = [getattr(part, "epoch", None) or 0 for part in (self.sampler, *_parts(dataset))]
+        self._last_epochs = self._epochs_of_parts()
         # The epoch and the batch at which the next pass starts, and those that follow the last batch handed out.
-        self._next_pass = self._next_batch = max(epochs), 0
+        self._next_pass = self._next_batch = max(it or 0 for it in self._last_epochs), 0
+
+    @property
+    def seed(self) -> int:
+        """The seed in use."""
+        if self._given_seed is not None:
+            return self._given_seed
+        return 0 if max(self._num_replicas or 1, rank_and_processes()[1]) > 1 else self._drawn_seed
 
     def __len__(self) -> int:
         """The batches of a whole epoch, for this process."""
@@ -94,11 +110,18 @@ class Loader:
         return full + (rest > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
+        for last, now in zip(self._last_epochs, self._epochs_of_parts(), strict=True):
+            if now is not None and now != last:  # the caller has set it there, as for a DataLoader
+                self.set_epoch(now)
         epoch, start = self._next_batch = self._next_pass
         self._next_pass = epoch + 1, 0
         for part in (self.sampler, *_parts(self.dataset)):
-            if hasattr(part, "set_epoch"):
+            # Our own datasets get the epoch through LOADER_PASS.
+            if getattr(type(part), "set_epoch", None) not in (None, GazeDataset.set_epoch, Groups.set_epoch):
                 part.set_epoch(epoch)
+        self._last_epochs = self._epochs_of_parts()
+        if self._shuffle:
+            self.sampler.seed = self.seed
         order = self.sampler.order() if type(self.sampler) is ShardSampler else np.fromiter(self.sampler, np.int64)
         return self._batches(order, epoch, start)
 
@@ -114,7 +137,7 @@ class Loader:
             raise UsageError(f"there is no batch {start or 0} of epoch {epoch}: an epoch has {len(self)}")
         if start is not None or epoch != self._next_pass[0]:
             self._next_pass = epoch, start or 0
-        self._next_batch = self._next_pass
+        self._next_batch, self._last_epochs = self._next_pass, self._epochs_of_parts()
 
     def state_dict(self) -> dict[str, Any]:
         """The `epoch` and `batch` that follow the last batch handed out, and what decides the order. Plain values."""
@@ -122,20 +145,25 @@ class Loader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on where `state_dict` was taken, on any rank. UsageError if the order would differ."""
+        self._drawn_seed = state["seed"]
         for name, value in self._settings().items():
             if state[name] != value:
                 raise UsageError(f"the state is of a loader whose {name} is {state[name]}, not {value}")
         self.set_epoch(state["epoch"], state["batch"])
 
     def _settings(self) -> dict[str, Any]:
-        of_sampler = {name: getattr(self.sampler, name, None) for name in ("seed", "window", "weights", "num_replicas")}
-        if not isinstance(self.sampler, ShardSampler):
-            of_sampler = dict.fromkeys(of_sampler)
-        return {"batch_size": self.batch_size, "length": len(self.dataset), **of_sampler}  # type: ignore[arg-type]
+        ours = self.sampler if isinstance(self.sampler, ShardSampler) else None
+        of_sampler = {name: getattr(ours, name, None) for name in ("window", "weights", "num_replicas")}
+        length = len(self.dataset)  # type: ignore[arg-type]
+        return {"batch_size": self.batch_size, "length": length, "seed": self.seed, **of_sampler}
+
+    def _epochs_of_parts(self) -> list[int | None]:
+        return [getattr(part, "epoch", None) for part in (self.sampler, *_parts(self.dataset))]
 
     def _batches(self, order: Array, epoch: int, start: int) -> Iterator[Any]:
         count, size = len(self), self.batch_size
         read, order = self._reader(order)
+        read = partial(_read_in_pass, (self.seed, epoch), read)
         jobs: Iterator[Callable[[], Any]]
         jobs = (partial(read, order[number * size : (number + 1) * size]) for number in range(start, count))
         if self._transfer:
@@ -157,6 +185,14 @@ class Loader:
             dataset.positions([order.min(), order.max()])  # refuses indices out of range
         allocate = self._buffers.allocate
         return lambda indices: dataset.collate(dataset.read_batch(indices, allocate)), order % len(dataset)
+
+
+def _read_in_pass(seed_and_epoch: tuple[int, int], read: Callable[[Array], Any], indices: Array) -> Any:
+    before = LOADER_PASS.set(seed_and_epoch)
+    try:
+        return read(indices)
+    finally:
+        LOADER_PASS.reset(before)
 
 
 def _run_ahead(jobs: Iterator[Callable[[], Any]], threads: int, ahead: int) -> Generator[Any, None, None]:
@@ -193,7 +229,10 @@ def _default_threads() -> int:
 
 def _resolve(name: str | torch.device | None) -> torch.device:
     """The device, with a GPU's number: what "cuda" means differs between threads."""
-    device = torch.device("cpu" if name is None else name)
+    try:
+        device = torch.device("cpu" if name is None else name)
+    except RuntimeError:
+        raise UsageError(f"device is {name!r}; give one that torch knows, such as cpu, cuda or cuda:1") from None
     if device.type != "cuda":
         return device
     if (device.index or 0) >= torch.cuda.device_count():

@@ -38,17 +38,22 @@ class ShardSampler(Sampler[int]):
         num_replicas: int | None = None,
         balance: bool | Sequence[float] = False,
     ):
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if num_replicas is None:
-            num_replicas = torch.distributed.get_world_size() if distributed else 1
-        if rank is None:
-            rank = torch.distributed.get_rank() if distributed else 0
-        if not 0 <= rank < num_replicas or (window is not None and window < 1) or seed < 0:
+        self.seed, self.window, self._rank, self._num_replicas, self.epoch = seed, window, rank, num_replicas, 0
+        if not 0 <= self.rank < self.num_replicas or (window is not None and window < 1) or seed < 0:
             raise UsageError("rank must lie in [0, num_replicas), window be at least 1, and seed not be negative")
-        self.seed, self.window, self.rank, self.num_replicas, self.epoch = seed, window, rank, num_replicas, 0
         self._store, shard, stores = _locate(dataset)
         self._shard = np.unique(shard * stores + self._store, return_inverse=True)[1]
         self.weights = None if balance is False else _weights(balance, np.bincount(self._store, minlength=stores))
+
+    @property
+    def rank(self) -> int:
+        """This process's number. It is looked up at each use, since the process group may be joined later."""
+        return rank_and_processes()[0] if self._rank is None else self._rank
+
+    @property
+    def num_replicas(self) -> int:
+        """The number of processes."""
+        return rank_and_processes()[1] if self._num_replicas is None else self._num_replicas
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch whose order iterating gives."""
@@ -89,6 +94,13 @@ class ShardSampler(Sampler[int]):
         windows = -(-(shards[-1] + 1) // (self.window or 1))
         window = shards * windows // (shards[-1] + 1)
         return items[mine[np.argsort(window + rng.random(share))]]
+
+
+def rank_and_processes() -> tuple[int, int]:
+    """This process's rank in the group of `torch.distributed`, and the group's size; 0 and 1 without a group."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
 
 
 def _locate(dataset: Any) -> tuple[Array, Array, int]:

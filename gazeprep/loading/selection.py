@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.names import Names, name_list
 from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.store.reader import RowSpan, Store, select_spans
+from gazeprep.store.reader import RowSpan, Store, rows_of, select_spans
 from gazeprep.store.schema import view_of
 from gazeprep.view_table import FACE_VIEWS
 
-# A function from `store.to_pandas()` to a mask of its rows, or that mask.
-Where = Callable[[Any], Any] | Array | None
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A function from `store.to_pandas()` to a mask of its rows or to part of it; or that mask or part.
+Where: TypeAlias = "Callable[[pd.DataFrame], Any] | pd.DataFrame | pd.Series | Array | None"
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def choose_rows(
             for name in ("split", "subject", "camera_id")
         )
         require(np.empty(0), f"its splits are {splits}, its subjects {subjects}, and its cameras {cameras}")
-    rows = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    rows = rows_of(spans)
     for needed in set(map(view_of, images)):
         rows = require(rows[store.good(needed, rows)], "all its selected rows have failed, as `gazeprep info` shows")
     if labelled:
@@ -90,16 +93,43 @@ def choose_rows(
     return SelectedRows(spans, rows, listed.mirrored)
 
 
+def where_by_store(where: Any, stores: int) -> Sequence[Where]:
+    """The condition for each store, from one for all or a list of them. A list of True and False is one mask."""
+    if not isinstance(where, list | tuple) or (where and isinstance(where[0], bool | np.bool_)):
+        return [where] * stores
+    if len(where) != stores:
+        raise UsageError(f"`where` is a list of {len(where)}; it needs one entry for each store")
+    return where
+
+
 def _mask(store: Store, where: Any) -> Array:
     if callable(where):
-        table = store.to_pandas()
-        keys, where = table.index, where(table)
-        if hasattr(where, "reindex"):  # a Series goes by key, in whatever order it has come to be
-            where = where.reindex(keys)
+        where = where(store.to_pandas())
+    if hasattr(where, "iloc"):  # of pandas, which is slow to import
+        where = _in_store_order(store, where)
     mask = np.asarray(where)
     if mask.dtype != bool or mask.shape != (len(store),):
         raise UsageError(
             f"`where` must give True or False for each of the {len(store)} rows of {store.path}, "
             f"not {mask.dtype} of shape {mask.shape}"
         )
+    return mask
+
+
+def _in_store_order(store: Store, part: Any) -> Any:
+    """A mask from a table or a column, which may have been sorted or cut. Rows that it does not name are False."""
+    import pandas as pd
+
+    if isinstance(part, pd.DataFrame):
+        part = pd.Series(True, part.get("key", part.index))
+    if not pd.api.types.is_bool_dtype(part.dtype):
+        return part
+    rows = pd.Index(store.read("key")).get_indexer(part.index)
+    if (rows < 0).any():  # after `reset_index`, nothing tells whether the rows are still in the store's order
+        raise UsageError(
+            f"`where` goes by key, and {store.path} has no key {part.index[rows.argmin()]!r}. Keep the index of that "
+            "store's `to_pandas()`, or give an array in its order."
+        )
+    mask = np.zeros(len(store), bool)
+    mask[rows[part.to_numpy(bool, na_value=False)]] = True
     return mask

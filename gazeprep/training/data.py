@@ -10,11 +10,11 @@ from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.jitter import JitteredCrops
-from gazeprep.store.reader import Store
+from gazeprep.store.reader import Store, rows_of
 from gazeprep.training.checkpoint import Record, TrainingData
 from gazeprep.training.options import RunOptions, Settings
 from gazeprep.training.preprocessing import Preprocessing
-from gazeprep.training.selection import default_view, rows_in, training_spans
+from gazeprep.training.selection import default_view, training_spans
 from gazeprep.view_table import get_view
 
 
@@ -34,7 +34,7 @@ def training_set(stores: list[Store], options: RunOptions) -> GazeDataset:
     # A mask for each store, as two stores may spell different people alike.
     selected = zip(stores, training_spans(stores, options), strict=True)
     common: dict[str, Any] = {
-        "where": [np.isin(np.arange(len(store)), rows_in(spans)) for store, spans in selected],
+        "where": [np.isin(np.arange(len(store)), rows_of(spans)) for store, spans in selected],
         "sample_lists": options.sample_lists,
         "mirror": options.mirror,
         "seed": options.seed,

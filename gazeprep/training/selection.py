@@ -15,7 +15,7 @@ from gazeprep.datasets.manifest import find_manifest
 from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.folds import TRAINING_SPLITS, is_held_out, protocol_folds
-from gazeprep.store.reader import RowSpan, Store, open_store, select_spans
+from gazeprep.store.reader import RowSpan, Store, open_store, rows_of, select_spans
 from gazeprep.training.options import FoldOptions
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ def choose_test_rows(
             seen = present & skipped
             if seen and seen != present:
                 wanted = present - seen
-                rows = sum(span.stop - span.start for span in spans if span.subject in seen)
+                rows = sum(len(span) for span in spans if span.subject in seen)
                 notes.append(f"{rows} rows of the {len(seen)} subjects {why} are not tested")
         if absent := expected - present:
             notes.append(f"the store lacks {len(absent)} of the {len(expected)} subjects of this selection")
@@ -137,7 +137,7 @@ def choose_test_rows(
             notes.append("the store is damaged on purpose: " + ", ".join(f"{n} {v:g}" for n, v in damage.items()))
         default = "all rows" if wanted == present else "unseen subjects"
         tested = [span for span in spans if span.subject in wanted]
-        selection = TestSelection(store, tested, description or default, notes, rows_in(tested))
+        selection = TestSelection(store, tested, description or default, notes, rows_of(tested))
         chosen.append(selection if options.sample_lists is None else _listed(selection, options.sample_lists))
     return chosen
 
@@ -162,8 +162,3 @@ def default_view(stores: Sequence[Store]) -> str:
 def names_in(spans: Sequence[RowSpan]) -> tuple[list[str], list[str]]:
     """The splits and the subjects of these spans, each sorted."""
     return sorted({span.split for span in spans}), sorted({span.subject for span in spans})
-
-
-def rows_in(spans: Sequence[RowSpan]) -> Array:
-    """The row numbers (N,) of one span or more."""
-    return np.concatenate([np.arange(span.start, span.stop) for span in spans])

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from gazeprep import GazeDataset, ShardSampler
+from gazeprep import GazeDataset, ShardSampler, open_store
 from gazeprep.errors import GazeprepError
 from support.stores import arrays
 
@@ -60,7 +60,20 @@ def test_cameras_and_where(built):
     assert keys(built, where=lambda table: table.norm_yaw > middle) == left
     assert keys(built, where=lambda table: table.norm_yaw.sort_values() > middle) == left
     assert keys(built, where=[np.arange(36) < 2, None]) == [it["key"] for it in items[:2] + items[36:]]
+    table = open_store(built[0]).to_pandas().sort_values("norm_yaw")
+    others = [it["key"] for it in items[12:36]]
+    for where in (
+        table.subject != "p00",
+        table.query("subject != 'p00'"),
+        table.query("subject != 'p00'").reset_index(),
+        lambda rows: rows[rows.subject != "p00"].frame >= 0,
+        lambda rows: (rows.subject != "p00").astype("boolean").replace(False, None),
+        [False] * 12 + [True] * 24,
+    ):
+        assert keys(built[0], where=where) == others
     for options, message in [
+        ({"where": table.frame > 0}, "has no key 'mpii/"),
+        ({"where": lambda rows: rows.sort_values("norm_yaw").reset_index().frame > 0}, "goes by key"),
         ({"cameras": "cam9"}, "no camera cam9"),
         ({"cameras": "webcam"}, "its cameras"),
         ({"where": lambda table: table.frame}, "must give True or False"),

@@ -31,8 +31,8 @@ class OwnItems(GazeDataset):
 DATASETS = {
     "plain": lambda stores: GazeDataset(stores, labelled=False),
     "mirrored": lambda stores: GazeDataset(stores, "norm", fields=FIELDS, mirror=0.5, seed=1),
-    "jittered": lambda stores: JitteredCrops(stores, mirror=0.5, fields=["camera/origin"]),
-    "clips": lambda stores: Clips(JitteredCrops(stores, mirror=0.5), 2),
+    "jittered": lambda stores: JitteredCrops(stores, mirror=0.5, seed=0, fields=["camera/origin"]),
+    "clips": lambda stores: Clips(JitteredCrops(stores, mirror=0.5, seed=0), 2),
     "subset": lambda stores: Subset(Subset(GazeDataset(stores), range(40, 0, -1)), [3, 1, -1, 4, 1, 5, 9, 2, 6]),
     "joined": lambda stores: GazeDataset(stores[0], mirror=0.5, seed=0) + GazeDataset(stores[1]),
     "transformed": lambda stores: GazeDataset(stores, image_transform=lambda it: it / 255, transform=dict.popitem),
@@ -172,6 +172,49 @@ def test_each_pass_is_a_new_epoch_and_any_batch_can_be_resumed(built):
         make(seed=6).load_state_dict(states[0])
 
 
+class Wrapper(torch.utils.data.Dataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getitem__(self, index):
+        return self.inner[index]
+
+
+def flips(batches):
+    return sorted(key for batch in batches for key, flip in zip(batch["key"], batch["mirrored"], strict=True) if flip)
+
+
+@pytest.mark.parametrize("kind", [GazeDataset, JitteredCrops])
+def test_no_ordinary_loop_repeats_its_flips_or_its_order(built, kind):
+    torch.manual_seed(0)
+    dataset = kind(built, mirror=0.5, fields="mirrored")
+    first, second = (list(Loader(dataset, 27, shuffle=True)) for _ in range(2))  # a new one for each epoch
+    assert keys(first) != keys(second) and flips(first) != flips(second)
+    assert flips(DataLoader(dataset, 27)) != flips(DataLoader(dataset, 27))  # also after a Loader has read it
+    wrapped = Loader(Wrapper(kind(built, mirror=0.5, fields="mirrored", seed=1)), 27)
+    assert flips(wrapped) != flips(wrapped)
+    torch.manual_seed(0)
+    assert_same(list(Loader(dataset, 27, shuffle=True)), first)
+
+
+def test_an_epoch_is_its_loaders_own_and_a_drawn_seed_is_resumed(built):
+    dataset = GazeDataset(built, mirror=0.5, fields="mirrored")
+    loader = Loader(dataset, 9, shuffle=True, threads=0)
+    loader.sampler.set_epoch(7)  # as one does for a DataLoader
+    batches = iter(loader)
+    next(batches)
+    state, resumed = loader.state_dict(), Loader(dataset, 9, shuffle=True)
+    assert (state["epoch"], state["batch"]) == (7, 1)
+    validation = Loader(Subset(dataset, range(4)), 4)
+    validation.set_epoch(2)
+    list(validation)
+    resumed.load_state_dict(state)
+    assert_same(list(batches), list(resumed))
+
+
 def test_ranks_share_the_items(built):
     dataset = GazeDataset(built)
     everything = keys(Loader(dataset, 64))
@@ -181,10 +224,12 @@ def test_ranks_share_the_items(built):
 
 
 def test_the_rank_comes_from_the_process_group(built, monkeypatch):
+    dataset = GazeDataset(built)
+    made_before = Loader(dataset, 4, shuffle=True)
     for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 3}.items():
         monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
-    dataset = GazeDataset(built)
-    assert keys(Loader(dataset, 4, shuffle=True)) == keys(Loader(dataset, 4, shuffle=True, rank=1, num_replicas=3))
+    expected = keys(Loader(dataset, 4, shuffle=True, rank=1, num_replicas=3, seed=0))
+    assert keys(Loader(dataset, 4, shuffle=True)) == keys(made_before) == expected
     assert len(keys(Loader(dataset, 4))) == 54
 
 
@@ -222,6 +267,8 @@ def test_batches_on_a_gpu_equal_those_on_the_cpu(built):
         {"shuffle": True, "sampler": [0]},
         {"rank": 2, "num_replicas": 2},
         {"device": "cuda:99"},
+        {"device": "gpu"},
+        {"num_replicas": 2},
     ],
 )
 def test_bad_options_are_refused(built, options):
