@@ -96,7 +96,7 @@ def test_flipped_landmarks_are_those_of_the_mirrored_scene(store):
 
 
 def test_a_jittered_crop_flips_with_its_own_box_and_labels(store):
-    flipped, crops = JitteredCrops(store, mirror=1)[0], JitteredCrops(store)
+    flipped, crops = JitteredCrops(store, seed=0, mirror=1)[0], JitteredCrops(store, seed=0)
     expected = crops.with_box(1, flipped["bbox"].numpy())
     assert (
         flipped["image"].equal(crops[0]["image"].flip(2))
