@@ -1,5 +1,6 @@
 """Which prediction belongs to which test sample, and an account of those that are left over."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,12 @@ class Matching:
         taken = values[self.index]
         taken[self.index < 0] = np.nan
         return taken
+
+    def mirror(self, values: Array, mirror: Callable[[Array], Array]) -> Array:
+        """The samples' values (N, ...), with the function `mirror` applied to those of the mirrored samples."""
+        values = values.copy()
+        values[self.mirrored] = mirror(values[self.mirrored])
+        return values
 
 
 def match(predictions: Predictions, selection: TestSelection) -> Matching:

@@ -68,13 +68,18 @@ def find_mistake(gaze: Array, pitchyaw: Array | None, frame: str, truths: Mappin
     found = []
     for (slips, mended), (name, truth) in product(_mended(gaze, pitchyaw), truths.items()):
         left = angle_between(mended, truth)
-        explains = _is_clearly_less(left, errors, _MOST_LEFT) and _is_clearly_less(left, constant, _MOST_OF_CONSTANT)
-        if explains and _scatter(mended, truth) <= scatter + 1e-6:
+        beats_constant = _is_clearly_less(left, constant, _MOST_OF_CONSTANT)
+        if explains(left, errors) and beats_constant and _scatter(mended, truth) <= scatter + 1e-6:
             wrong_frame = [] if name == frame else [f"the predictions are in the {name} frame, not {frame}"]
             found.append(Mistake([*slips, *wrong_frame], float(np.degrees(left.mean()))))
     least = min((mistake.gaze_degrees for mistake in found), default=0)
     good = [mistake for mistake in found if mistake.gaze_degrees <= _AS_GOOD * least + 1e-3]
     return min(good, key=lambda mistake: (len(mistake.slips), mistake.gaze_degrees), default=None)
+
+
+def explains(left: Array, errors: Array) -> bool:
+    """Whether so little of the errors (N,) is `left` (N,) by undoing a slip that chance does not account for it."""
+    return len(errors) >= _LEAST_SAMPLES and _is_clearly_less(left, errors, _MOST_LEFT)
 
 
 def _mended(gaze: Array, pitchyaw: Array | None) -> Iterator[tuple[list[str], Array]]:

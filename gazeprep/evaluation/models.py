@@ -45,13 +45,8 @@ class FunctionSource(PredictionSource):
         fields: Sequence[str] = (),
     ):
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._function, self._options, self._progress, self._view, self._fields = (
-            function,
-            options,
-            progress,
-            view,
-            fields,
-        )
+        self._function, self._options, self._progress = function, options, progress
+        self._view, self._fields = view, fields
         parameters = function.parameters() if isinstance(function, torch.nn.Module) else ()
         self._device = next((parameter.device for parameter in parameters), torch.device("cpu"))
         if options.device:
@@ -73,7 +68,7 @@ class FunctionSource(PredictionSource):
                 module.training = False  # dropout and batch statistics would change the score
             with torch.no_grad():
                 batches = batches_in_order(dataset, self._device, self._options, self._progress)
-                outputs = [self._arrays(self._function(_contiguous(batch)), len(batch["key"])) for batch in batches]
+                outputs = [self._apply(_contiguous(batch)) for batch in batches]
         finally:
             for module, training in modes.items():
                 module.training = training
@@ -83,9 +78,12 @@ class FunctionSource(PredictionSource):
         description = str(Preprocessing.of(store.recipe, view))
         return Predictions(dataset.rows.copy(), view, directions, pitchyaw, head, description=description)
 
-    def _arrays(self, output: Any, count: int) -> tuple[Array, Any]:
-        """Gaze (B, 2 or 3), and head rotations (B, 3, 3) or None."""
+    def _apply(self, batch: dict[str, Any]) -> tuple[Array, Any]:
+        """The function's gaze (B, 2 or 3), and its head rotations (B, 3, 3) or None."""
+        count, output = len(batch["key"]), self._function(dict(batch))
         named = output if isinstance(output, Mapping) else {"gaze": output}
+        if "key" in named or "rotation" in named:  # it has added to the batch, whose own labels are no predictions
+            named = {name: values for name, values in named.items() if values is not batch.get(name)}
         try:
             gaze = _copy(named["gaze"] if "gaze" in named else named["pitchyaw"])
             head = None if named.get("head") is None else _copy(named["head"])

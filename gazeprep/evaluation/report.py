@@ -67,7 +67,7 @@ class Score:
                 "the head's direction": self.baselines["head_direction"],
             }
             lines.append(_error_line("gaze", self.gaze_degrees, beside))
-        if len(self.folds) > 1:
+        if self.scored and len(self.folds) > 1:
             folds = pd.Series([fold["gaze_degrees"] for fold in self.folds.values()])
             lines.append(f"over {len(folds)} folds {folds.mean():.2f}° ± {folds.std():.2f}°")
         if not math.isnan(self.screen_px):

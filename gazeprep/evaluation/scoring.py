@@ -13,7 +13,7 @@ from gazeprep._util.spreadsheet import write_csv
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError
 from gazeprep.evaluation.matching import match
-from gazeprep.evaluation.mistakes import MOST_SAMPLES, Mistake, find_mistake
+from gazeprep.evaluation.mistakes import MOST_SAMPLES, Mistake, explains, find_mistake
 from gazeprep.evaluation.options import FRAMES
 from gazeprep.evaluation.predictions import PredictionSource, frame_rotations, has_frame
 from gazeprep.evaluation.report import Score
@@ -33,6 +33,7 @@ from gazeprep.store.folds import protocol_folds
 from gazeprep.store.reader import Store
 from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 from gazeprep.training.selection import TestSelection
+from gazeprep.view_table import get_view
 
 PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
 _SCREEN_COLUMNS = ("screen_x_px", "screen_y_px", "screen_error_px", "screen_error_cm")
@@ -71,17 +72,15 @@ class ScoredPredictions:
             )
         self.frame, self._rotation = given.frame, frame_rotations(self.store, given.frame, self.rows)
         self.status = self.read(f"{self.frame}/status" if self.frame in self.store.views else "status")
-        self._truth, self._true_head = self.read("camera/gaze"), self.read("camera/head")
+        self._origin, self._truth = self._true_rays()
+        self._true_head = self.read("camera/head")
 
-        gaze, mirrored = matching.take(given.gaze), matching.mirrored
-        gaze[mirrored] = mirror_gaze(gaze[mirrored])
+        gaze = matching.mirror(matching.take(given.gaze), mirror_gaze)
         self.gaze = rotate(transpose(self._rotation), gaze)
         self.missing = ~finite_rows(gaze) & (self.status == Status.OK)
         self.head, head_degrees = np.broadcast_to(np.nan, (len(gaze), 3, 3)), np.full(len(gaze), np.nan)
         if given.head is not None:
-            head = matching.take(given.head)
-            head[mirrored] = mirror_rotation(head[mirrored])
-            self.head = transpose(self._rotation) @ head
+            self.head = transpose(self._rotation) @ matching.mirror(matching.take(given.head), mirror_rotation)
             head_degrees = np.degrees(geodesic_distance(self.head, self._true_head))
         self.point, pixels, centimetres, self._off_screen = self._on_screen()
         errors = np.degrees(angle_between(self.gaze, self._truth)), head_degrees, pixels, centimetres
@@ -134,18 +133,45 @@ class ScoredPredictions:
         angles = self._given.pitchyaw
         if not self._mistake and angles is not None and np.mean(np.abs(angles) > 2 * np.pi) > 0.1:
             found.append("many angles are beyond a full turn: it looks as if they are in degrees, not radians")
+        if self._fits_better_unmirrored():
+            found.append(
+                "the samples that count as mirrored fit far better as they are: it looks as if the model saw the plain "
+                "pictures, or its answers are mirrored back already. Give them as the model gave them."
+            )
         if self._off_screen:
             found.append(f"{self._off_screen} predictions point away from the screen, and have no error on it")
         return found + self._matching.notes
 
     def write_predictions(self, path: Path) -> None:
         """Write a CSV file with the `PREDICTION_COLUMNS` of each sample, and its point of gaze if any is known."""
-        header, columns = PREDICTION_COLUMNS, [pose_cells(self.gaze, self.head), self.errors[_ERRORS[:2]]]
+        # Mirrored as the model saw them, which is how `score` reads a table.
+        mirror = self._matching.mirror
+        poses = pose_cells(mirror(self.gaze, mirror_gaze), mirror(self.head, mirror_rotation))
+        header, columns = PREDICTION_COLUMNS, [poses, self.errors[_ERRORS[:2]]]
         if np.isfinite(self.point).any():
             header += _SCREEN_COLUMNS
             columns += [self.point, self.errors[_ERRORS[2:]]]
+        if self.selection.mirrored is not None or self._matching.mirrored.any():
+            header += ("mirrored",)
+            columns.append(self._matching.mirrored)
         rows = zip(self.errors.index, self.status.tolist(), np.column_stack(columns).round(6), strict=True)
         write_csv(path, header, ([key, Status(code).label, *values.tolist()] for key, code, values in rows))
+
+    def _true_rays(self) -> tuple[Array, Array]:
+        """The labelled gaze's origins and directions (N, 3) in the camera frame. In an eye's view it is that eye's."""
+        eye = None if self.frame in FRAMES else get_view(self.frame).eye
+        if eye is None:
+            return self.read("camera/origin"), self.read("camera/gaze")
+        return self.read("camera/eyes")[:, eye], rotate(transpose(self._rotation), self.read(f"{self.frame}/gaze"))
+
+    def _fits_better_unmirrored(self) -> bool:
+        errors = self.errors["gaze_degrees"].to_numpy()
+        tried = self._matching.mirrored & np.isfinite(errors)
+        as_given, truth = (
+            self._given.gaze[self._matching.index[tried]],
+            rotate(self._rotation[tried], self._truth[tried]),
+        )
+        return explains(np.degrees(angle_between(as_given, truth)), errors[tried])
 
     def _on_screen(self) -> tuple[Array, Array, Array, int]:
         """The points of gaze, their errors in pixels and centimetres, and how many labelled samples have none."""
@@ -153,7 +179,7 @@ class ScoredPredictions:
         if np.isnan(screen).all():
             unknown = np.full((len(self.rows), 2), np.nan)
             return unknown, unknown[:, 0], unknown[:, 1], 0
-        point, target = point_of_gaze(self.read("camera/origin"), np.stack([self.gaze, self._truth]), screen)
+        point, target = point_of_gaze(self._origin, np.stack([self.gaze, self._truth]), screen)
         millimetres = np.linalg.norm(np.einsum("nij,nj->ni", screen[..., :2], point - target), axis=1)
         away = finite_rows(target) & finite_rows(self.gaze) & ~finite_rows(point)
         return point, np.linalg.norm(point - target, axis=1), millimetres / 10, int(away.sum())
@@ -174,7 +200,7 @@ class ScoredPredictions:
         scored = np.flatnonzero(self.errors["gaze_degrees"].notna())
         tried = np.sort(np.random.default_rng(0).permutation(scored)[:MOST_SAMPLES])
         index, mirrored, truths = self._matching.index[tried], self._matching.mirrored[tried], {}
-        for frame in (name for name in FRAMES if has_frame(self.store, name)):
+        for frame in (name for name in dict.fromkeys([*FRAMES, self.frame]) if has_frame(self.store, name)):
             truth = rotate(frame_rotations(self.store, frame, self.rows[tried]), self._truth[tried])
             truths[frame] = np.where(mirrored[:, None], mirror_gaze(truth), truth)
         pitchyaw = None if self._given.pitchyaw is None else self._given.pitchyaw[index]

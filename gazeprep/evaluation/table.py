@@ -141,6 +141,8 @@ def _read_frame(frame: pd.DataFrame) -> Columns:
     for name in {"key", *_NUMBERS}.intersection(frame.columns[frame.columns.duplicated()]):
         raise GazeprepError(f"predictions has two columns named {name}")
     columns = {"key": frame.get("key", frame.index).to_numpy(object)}
+    if pd.api.types.infer_dtype(columns["key"]) != "string":
+        columns["key"] = np.array([str(key) for key in columns["key"]], object)  # these are then named as unknown
     for name in frame.columns.intersection(_NUMBERS):
         try:
             columns[name] = frame[name].to_numpy(float, na_value=np.nan)

@@ -202,6 +202,41 @@ def test_the_sample_lists_weigh_repeats_and_undo_the_mirror(store, lists):
         gazeprep.score(table, store)
 
 
+def test_what_evaluate_writes_by_the_sample_lists_scores_alike(store, lists, tmp_path):
+    def too_high(batch):
+        return {"pitchyaw": batch["pitchyaw"] + torch.tensor([np.radians(2), 0]), "head": batch["head"]}
+
+    result = gazeprep.evaluate(too_high, store, subjects="p00", view="norm", sample_lists=lists, out=tmp_path)
+    (again,) = gazeprep.score(result.files[1], store, "camera", sample_lists=lists).scores
+    assert (again.scored, again.gaze_degrees, again.head_degrees) == pytest.approx((18, 2, 0), abs=1e-3)
+    assert "fit far better" not in str(again)
+
+
+def test_plain_predictions_in_the_order_of_the_lists_are_noticed(store, lists):
+    lines = (lists / "p00.txt").read_text().splitlines()[:12]
+    (lists / "p00.txt").write_text("\n".join(lines).replace("left", "right"))
+    assert "fit far better as they are" in str(gazeprep.score(raised(store)[:12], store, sample_lists=lists))
+
+
+def test_labels_that_come_back_with_the_batch_are_no_predictions(store):
+    def add_to_batch(batch):
+        batch["pitchyaw"] = batch["pitchyaw"] + torch.tensor([np.radians(2), 0])
+        return batch
+
+    (score,) = gazeprep.evaluate(add_to_batch, store).scores
+    assert score.gaze_degrees == pytest.approx(2, abs=1e-4) and np.isnan(score.head_degrees)
+
+
+def test_an_eyes_view_is_scored_by_that_eyes_own_gaze(build, releases):
+    def at_the_target(batch):
+        ray = batch["camera/target"] - batch["camera/eyes"][:, 1]
+        return (batch["rotation"].double() @ ray[..., None])[..., 0]
+
+    store = build("mpii", releases("mpii"), name="eyes", eyes="20x12", subjects="p00")
+    (score,) = gazeprep.evaluate(at_the_target, store, view="eye_left", fields=["camera/target", "camera/eyes"]).scores
+    assert (score.scored, score.gaze_degrees, score.screen_px) == pytest.approx((12, 0, 0), abs=1e-3)
+
+
 def test_a_run_trains_and_is_scored_by_the_sample_lists(store, lists, tmp_path):
     run = constant_run(store, tmp_path / "run", pitchyaw=(0, 0.5), view="norm", sample_lists=lists)
     assert open_run(run).record.data[0].samples == 18
