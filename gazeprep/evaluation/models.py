@@ -148,4 +148,6 @@ def _contiguous(batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def _copy(values: Any) -> Array:
+    if isinstance(values, tuple):  # (pitches, yaws) of a batch of two would pass for its rows
+        raise TypeError
     return np.array(values.detach().cpu().double().numpy() if isinstance(values, torch.Tensor) else values, float)

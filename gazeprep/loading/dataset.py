@@ -20,7 +20,7 @@ from gazeprep.loading.batches import channels_first as channels_first
 from gazeprep.loading.draws import LOADER_PASS, Draws
 from gazeprep.loading.head_zero import add_pitch, common_head_zero
 from gazeprep.loading.mirror import mirror_array, opposite_array
-from gazeprep.loading.selection import SelectedRows, Where, choose_rows, choose_spans, where_by_store
+from gazeprep.loading.selection import SelectedRows, Where, choose_rows, choose_spans, lists_by_store, where_by_store
 from gazeprep.loading.shared import SharedArray
 from gazeprep.loading.transforms import refuse_geometric, transform_images
 from gazeprep.store.reader import Store, open_store
@@ -48,7 +48,7 @@ class GazeDataset(BatchDataset):
         labelled: Whether to leave out rows without gaze.
         fields: Further stored arrays to put in each item, by name. "mirrored" says whether the item is flipped.
         transform: Takes an item and returns one. It runs last.
-        sample_lists: The folder of a dataset's evaluation lists, which select, repeat and mirror rows.
+        sample_lists: The folder of a dataset's evaluation lists, which select, repeat and mirror its rows.
         cameras: The cameras to take; all by default.
         where: A function from `store.to_pandas()` to a mask of the rows to take, or that mask. It may also be
             part of that table. A list has one of these, or None, for each store.
@@ -117,10 +117,11 @@ class GazeDataset(BatchDataset):
         conditions = where_by_store(where, len(self.stores))
         needed = [array for arrays in self._sources.values() for array in arrays]
         spans = choose_spans(self.stores, split, subjects, cameras)
+        lists = lists_by_store(sample_lists, self.stores)
         self._index_rows(
             [
-                choose_rows(store, own_spans, view, needed, labelled, condition, sample_lists)
-                for store, own_spans, condition in zip(self.stores, spans, conditions, strict=True)
+                choose_rows(store, own_spans, view, needed, labelled, condition, own_lists)
+                for store, own_spans, condition, own_lists in zip(self.stores, spans, conditions, lists, strict=True)
             ]
         )
 
@@ -319,7 +320,7 @@ class GazeDataset(BatchDataset):
             read = partial(self._read, number, dtype=dtype)
             plain.append(read(name))
             if self._may_flip:
-                mirrored.append(plain[-1] if name in self._symmetric else mirror_array(name, read, store.recipe))
+                mirrored.append(mirror_array(name, read, store.recipe, self._symmetric))
         return SharedArray(np.concatenate(plain + mirrored))
 
 

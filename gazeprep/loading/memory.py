@@ -4,6 +4,7 @@ import math
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ class Buffers:
 
     def __init__(self, spare: int, pinned: bool):
         self._pinned = pinned
-        self._unused: dict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=spare))
+        self._unused: dict[int, deque[Array]] = defaultdict(partial(deque, maxlen=spare))
 
     def allocate(self, shape: tuple[int, ...]) -> Array:
         """A uint8 array. Its memory is given out again only when it and all its views and tensors are gone."""

@@ -4,7 +4,7 @@ The scene is mirrored in the camera's plane x = 0, which flips the frame about i
 and right change places, and so do the landmarks that are named after a side.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -42,13 +42,14 @@ def opposite_array(name: str) -> str:
     return next(it for it in VIEWS.values() if it.eye == 1 - view.eye and it.framing == view.framing).array(part)
 
 
-def mirror_array(name: str, read: Callable[[str], Array], recipe: Recipe) -> Array:
+def mirror_array(name: str, read: Callable[[str], Array], recipe: Recipe, symmetric: Container[str] = ()) -> Array:
     """Mirror N rows of a label array.
 
     Args:
         name: The array's name in a store.
         read: Gives those rows (N, ...) of any array by name.
         recipe: Gives the size of the patches.
+        symmetric: Arrays to take as unchanged, unless their mirror image is known.
 
     Raises:
         UsageError: The array has no mirror image that is known.
@@ -81,6 +82,8 @@ def mirror_array(name: str, read: Callable[[str], Array], recipe: Recipe) -> Arr
         case "warp":
             width = recipe.images[f"{group}/image"][0]
             return _flip_about(np.array((width - 1) / 2)) @ values @ _flip_about(read("camera/K")[:, 0, 2])
+    if name in symmetric:
+        return values
     raise UsageError(
         f"the mirror image of the field {name!r} is not defined. Leave it out, or do not mirror. If a mirror leaves "
         f"it unchanged, say so with symmetric=[{name!r}]."

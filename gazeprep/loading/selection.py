@@ -1,6 +1,5 @@
 """Which rows of its stores a dataset has."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,6 +8,8 @@ import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.names import Names, name_list
+from gazeprep._util.paths import PathLike
+from gazeprep.datasets.manifest import find_manifest
 from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.store.reader import RowSpan, Store, rows_of, select_spans
@@ -57,7 +58,7 @@ def choose_rows(
     images: Iterable[str],
     labelled: bool,
     where: Where,
-    sample_lists: str | os.PathLike[str] | None,
+    sample_lists: PathLike | None,
 ) -> SelectedRows:
     """The rows of some spans that have all these `images`, and meet the conditions that `GazeDataset` describes.
 
@@ -91,6 +92,13 @@ def choose_rows(
     listed = apply_sample_lists(sample_lists, store.recipe.dataset, store.read("key", rows))
     rows = require(rows[listed.positions], "the sample lists name none of its rows")
     return SelectedRows(spans, rows, listed.mirrored)
+
+
+def lists_by_store(folder: PathLike | None, stores: Sequence[Store]) -> list[PathLike | None]:
+    """The folder of sample lists for each store, or None where its dataset has none, though another store's has."""
+    manifests = [find_manifest(store.recipe.dataset) for store in stores]
+    has_lists = [bool(manifest and manifest.sample_lists) for manifest in manifests]
+    return [folder if has or not any(has_lists) else None for has in has_lists]
 
 
 def where_by_store(where: Any, stores: int) -> Sequence[Where]:

@@ -40,11 +40,16 @@ def transform_images(transform: Callable[..., Any], images: torch.Tensor) -> tor
         result = transform(image=arrays[0])["image"][None] if len(arrays) == 1 else transform(images=arrays)["images"]
         if not isinstance(result, torch.Tensor):  # its ToTensorV2 has put the channels first already
             result = torch.from_numpy(np.ascontiguousarray(np.moveaxis(np.asarray(result), -1, 1)))
-    elif library == "torchvision":
+    elif library == "torchvision" and not _goes_through_pil(transform):
         result = transform(stack)
     else:
         result = torch.stack([transform(image) for image in stack])
     return result.reshape(*images.shape[:-3], *result.shape[1:])
+
+
+def _goes_through_pil(transform: object) -> bool:
+    """Pillow holds one picture, and no stack."""
+    return any(_stock_name(type(step))[1] == "ToPILImage" for step in getattr(transform, "transforms", [transform]))
 
 
 def refuse_geometric(transform: object, argument: str, sees_labels: bool) -> None:

@@ -10,6 +10,7 @@ from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.jitter import JitteredCrops
+from gazeprep.loading.selection import lists_by_store
 from gazeprep.store.reader import Store, rows_of
 from gazeprep.training.checkpoint import Record, TrainingData
 from gazeprep.training.options import RunOptions, Settings
@@ -79,8 +80,8 @@ def _describe(samples: GazeDataset, number: int, options: RunOptions) -> Trainin
     others = [store.read(f"{samples.view}/gaze", rows), "\n".join(subjects).encode()]
     if isinstance(samples, JitteredCrops):
         others.append(samples.geometry[own])
-    if options.sample_lists:
-        others.append(apply_sample_lists(options.sample_lists, store.recipe.dataset, store.read("key", rows)).mirrored)
+    if lists := lists_by_store(options.sample_lists, samples.stores)[number]:
+        others.append(apply_sample_lists(lists, store.recipe.dataset, store.read("key", rows)).mirrored)
     return TrainingData(
         store.recipe.dataset,
         store.recipe.protocol,

@@ -14,6 +14,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.datasets.sample_lists import apply_sample_lists
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.loading.selection import lists_by_store
 from gazeprep.store.folds import TRAINING_SPLITS, is_held_out, protocol_folds
 from gazeprep.store.reader import RowSpan, Store, open_store, rows_of, select_spans
 from gazeprep.training.options import FoldOptions
@@ -113,7 +114,8 @@ def choose_test_rows(
     named = {"split": splits, "subjects": names, "fold": None if fold is None else (str(fold),)}
     description = ", ".join(f"{what} {','.join(values)}" for what, values in named.items() if values is not None)
     chosen = []
-    for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
+    all_lists = lists_by_store(options.sample_lists, stores)
+    for store, spans, lists in zip(stores, select_spans(stores, splits, names), all_lists, strict=True):
         skipped = untested(store, spans) if untested else set()
         present = {span.subject for span in spans}
         manifest = find_manifest(store.recipe.dataset)
@@ -138,7 +140,7 @@ def choose_test_rows(
         default = "all rows" if wanted == present else "unseen subjects"
         tested = [span for span in spans if span.subject in wanted]
         selection = TestSelection(store, tested, description or default, notes, rows_of(tested))
-        chosen.append(selection if options.sample_lists is None else _listed(selection, options.sample_lists))
+        chosen.append(selection if lists is None else _listed(selection, lists))
     return chosen
 
 

@@ -237,6 +237,16 @@ def test_an_eyes_view_is_scored_by_that_eyes_own_gaze(build, releases):
     assert (score.scored, score.gaze_degrees, score.screen_px) == pytest.approx((12, 0, 0), abs=1e-3)
 
 
+def test_sample_lists_leave_another_dataset_beside_them_whole(store, build, releases, lists, tmp_path):
+    eve = gazeprep.open_store(build("eve", releases("eve"), split="train"))
+    run = gazeprep.train([store, eve], tmp_path / "run", sample_lists=lists, **TINY)
+    assert [it.samples for it in open_run(run).record.data] == [18, len(eve)]
+    result = gazeprep.evaluate(lambda batch: batch["gaze"], [store, eve], sample_lists=lists)
+    assert [it.scored for it in result.scores] == [18, len(eve)]
+    with pytest.raises(GazeprepError, match="belong to mpii"):
+        gazeprep.GazeDataset(eve, sample_lists=lists)
+
+
 def test_a_run_trains_and_is_scored_by_the_sample_lists(store, lists, tmp_path):
     run = constant_run(store, tmp_path / "run", pitchyaw=(0, 0.5), view="norm", sample_lists=lists)
     assert open_run(run).record.data[0].samples == 18
@@ -273,3 +283,5 @@ def test_evaluate_takes_any_function_of_a_batch(store, tmp_path, monkeypatch):
     assert not result.files and not list(tmp_path.iterdir())
     with pytest.raises(GazeprepError, match=r"gave gaze of shape \(36,\) for a batch of 36"):
         gazeprep.evaluate(lambda batch: batch["gaze"][:, 0], store)
+    with pytest.raises(GazeprepError, match="gave a tuple"):
+        gazeprep.evaluate(lambda batch: tuple(batch["pitchyaw"].T), store, batch_size=2)

@@ -118,6 +118,11 @@ def test_a_field_without_a_mirror_image_is_refused(store):
         GazeDataset(store, mirror=50)
 
 
+def test_a_field_with_a_mirror_image_is_flipped_even_if_called_symmetric(store):
+    item = GazeDataset(store, fields="camera/origin", mirror=1, symmetric="camera/origin")[0]
+    np.testing.assert_allclose(item["camera/origin"], store["camera/origin"][0] * [-1, 1, 1])
+
+
 def test_flips_have_their_chance_and_follow_the_seed_and_the_epoch(built):
     def flips(dataset):
         return dataset.read_batch(np.arange(len(dataset)))["mirrored"]

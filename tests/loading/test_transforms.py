@@ -110,3 +110,9 @@ def test_albumentations(built, monkeypatch):
         for argument in ("transform", "image_transform"):
             with pytest.raises(UsageError, match=type(moving).__name__):
                 GazeDataset(built[1], **{argument: A.Compose([A.OneOf([A.Blur(), moving])])})
+
+
+def test_a_pipeline_through_pillow_takes_clips(built):
+    through_pillow = v2.Compose([v2.ToPILImage(), v2.RandomInvert(1), v2.PILToTensor()])
+    clip = Clips(GazeDataset(built[1], image_transform=through_pillow), 2)[0]
+    assert clip["image"].equal(255 - Clips(GazeDataset(built[1]), 2)[0]["image"])
