@@ -72,6 +72,7 @@ class Recipe(RecipeOptions):
     norm_camera: tuple[float, float] | None = None  # focal length in the patch's pixels, and distance in millimetres
     eye_camera: tuple[float, float] | None = None
     was_jpeg: bool = False  # re-encoded from a JPEG store, so lossy whatever the codec
+    fits_origin: bool = False  # the detector fits a pose that no view needs, since targets lack their origin
     protocol: str | None = None
     splits: tuple[str, ...] | None = None
     subjects: tuple[str, ...] | None = None
@@ -127,6 +128,7 @@ class Recipe(RecipeOptions):
         """With the options that have no effect at their defaults, so that equal stores have equal recipes."""
         return replace(
             self,
+            fits_origin=self.fits_origin and self.detects and not replace(self, fits_origin=False).fits_pose,
             landmarks=self.landmarks if self.fits_pose else Recipe.landmarks,
             seed=self.seed if self.box_noise or self.occlusion else Recipe.seed,
             norm_camera=self._own_camera("norm"),
@@ -162,7 +164,12 @@ class Recipe(RecipeOptions):
             "from ready-made patches": self.prenormalized,
             "once jpeg": self.was_jpeg,
         }
-        return f"{self.dataset}: {', '.join(parts + [note for note, holds in notes.items() if holds])}"
+        return f"{self.name}: {', '.join(parts + [note for note, holds in notes.items() if holds])}"
+
+    @property
+    def name(self) -> str:
+        """Which data these are: the name that a lab gave its own, or else the dataset's. Keys start with it."""
+        return str(self.own_options.get("name", self.dataset))
 
     @property
     def detects(self) -> bool:
@@ -196,7 +203,7 @@ class Recipe(RecipeOptions):
     def fits_pose(self) -> bool:
         """Whether the detector goes on to landmarks and a head pose."""
         needs_pose = self.box == "keypoints" or any(get_view(name).needs_pose for name in self.views)
-        return needs_pose and self.detects
+        return (needs_pose or self.fits_origin) and self.detects
 
     @property
     def fingerprint(self) -> str:

@@ -1,6 +1,8 @@
 """Paths, as people give them."""
 
 import os
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -14,3 +16,19 @@ def in_store(path: Path) -> bool:
 def cache_folder() -> Path:
     """Where stores go that are given no place: $GAZEPREP_CACHE, else stores/."""
     return Path(os.environ.get("GAZEPREP_CACHE") or "stores").expanduser().resolve()
+
+
+def in_any_case(path: Path) -> Path:
+    """`path`; or, if there is none, an entry of its folder whose name differs only in letter case."""
+    if not os.access(path, os.F_OK):
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            names = _names_by_lower_case(path.parent, path.parent.stat().st_mtime_ns)
+            return path.parent / names.get(path.name.lower(), path.name)
+    return path
+
+
+@lru_cache(maxsize=16)
+def _names_by_lower_case(folder: Path, modified: int) -> dict[str, str]:
+    """Kept while the folder is unchanged, since listing it for each missing file would take quadratic time."""
+    names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208  (a million paths would take gigabytes)
+    return {name if name.islower() else name.lower(): name for name in names}

@@ -67,7 +67,7 @@ workers_option = declared(WorkerOptions, "workers")
 detector_options = declared(ContentOptions, "detector_model", "landmarks", with_defaults=False)
 intrinsics_options = options(
     click.option("--fov", type=float, metavar="DEGREES", help="The field of view across the upright picture's width."),
-    click.option("--calibration", metavar="FILE", help="An OpenCV calibration file."),
+    click.option("--calibration", metavar="FILE", help="A calibration file of OpenCV, ROS, Kalibr or MATLAB."),
 )
 stores_argument = click.argument("stores", nargs=-1, required=True, metavar="STORE...")
 

@@ -158,6 +158,7 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
         The samples by subject, what is missing or damaged, and the self-checks. Print it to read it.
     """
     release = open_release(dataset, raw, make_selection(**options))
+    release.require_labels(fits_origin=True)
     release.slow_checks = True
     result = CheckResult(dataset, release.card()["title"], release.root, release.selection, release.patch_size)
     sources = progress_bar("checking", None, "files", items=release.sources())

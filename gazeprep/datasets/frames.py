@@ -158,7 +158,7 @@ class FrameReader:
         if any(expected) and expected != size:
             return "is {} x {}, but its calibration is for {} x {}".format(*size, *expected)
         if not any(expected) and self._table["centred"][row] and not is_centred(self._table["K"][row], size):
-            return "is {} x {}, which does not fit its calibration's principal point".format(*size)
+            return "is {} x {}, which does not fit its principal point. Was K made for another size?".format(*size)
         return None
 
 

@@ -51,7 +51,7 @@ def complete_selection(dataset: str, manifest: Manifest, selection: Selection) -
     if protocol not in manifest.protocols:
         raise UsageError(f"{dataset} has no protocol {protocol!r}; choose from {', '.join(manifest.protocols)}")
     if foreign := selection.options.keys() - manifest.options.keys():
-        raise UsageError(f"--{min(foreign)} does not apply to {dataset}")
+        raise UsageError(f"--{min(foreign).replace('_', '-')} does not apply to {dataset}")
     own = {name: it.default for name, it in manifest.options.items()}
     own |= {name: manifest.options[name].declaration().checked(name, it) for name, it in selection.options.items()}
     cameras = selection.cameras

@@ -4,12 +4,12 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
-from gazeprep.errors import GazeprepError
+from gazeprep.errors import GazeprepError, UsageError
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Source:
     prefix: tuple[str, ...]  # the leading key fields (subject, recording, camera_id) that all its rows share
     file: str  # its annotation file, relative to the root; a build takes its vanishing for a lost disk
     has_pictures: bool = True  # False if its subject has no media at all: its frames are counted and get no row
+    part: int = 0  # rows too many for one source come in several, with one prefix, in the order of their keys
 
 
 class Release(ABC):
@@ -52,6 +53,9 @@ class Release(ABC):
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
     slow_checks: bool = False  # set by `check`: `read` adds the self-checks that are too slow for every build
     hints: Path | None = None  # set by `build`: a folder for what `read` learnt from media, to spare the next build
+    # How many rows have a target and nothing that says where their gaze starts. A detector's fit then does.
+    rows_without_origin: Literal["none", "some", "all"] = "none"
+    sources_per_task: ClassVar[int] = 128  # at most, while a build is planned
     revision: ClassVar[int] = 1  # raise it to have stores made again, after a fix that their annotations do not show
 
     @property
@@ -72,6 +76,14 @@ class Release(ABC):
         except (GazeprepError, FileNotFoundError, NotADirectoryError):
             return False
 
+    def require_labels(self, fits_origin: bool) -> None:
+        """Raise UsageError if no target would give a gaze. `fits_origin` is whether a detector can supply origins."""
+        if self.rows_without_origin == "all" and not fits_origin:
+            raise UsageError(
+                f"{self.origin} has targets, but not where the gaze starts. Add --detector insightface, which fits "
+                "that point, or give origin_x_mm, origin_y_mm and origin_z_mm, or the six keypoints."
+            )
+
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
         """Whether a recording's media are known to be there, though the annotations do not list it.
 
@@ -81,7 +93,7 @@ class Release(ABC):
 
     @abstractmethod
     def sources(self) -> list[Source]:
-        """The selected sources, sorted by prefix; no prefix begins another. Lists folders and parses nothing."""
+        """The selected sources, sorted by prefix and part; no prefix begins a longer one. Best only lists folders."""
 
     @abstractmethod
     def read(self, source: Source) -> Table:

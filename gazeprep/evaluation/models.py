@@ -109,7 +109,7 @@ class RunSource(PredictionSource):
     def untested(self, store: Store, spans: list[RowSpan]) -> set[str]:
         """The subjects that it was trained on. Raises GazeprepError if the store's patches are made otherwise."""
         self._view(store)
-        return self._record.subjects(store.recipe.dataset)
+        return self._record.subjects(store.recipe.name)
 
     def predict(self, selection: TestSelection) -> Predictions:
         """The run's predictions for the good test samples."""
@@ -122,7 +122,7 @@ class RunSource(PredictionSource):
         }
         return replace(
             source.predict(selection),
-            trained_on=self._record.subjects(store.recipe.dataset),
+            trained_on=self._record.subjects(store.recipe.name),
             head_offset=offsets.pop() if len(offsets) == 1 else None,
             notes=self._notes(store),
         )

@@ -103,7 +103,7 @@ class ScoredPredictions:
             notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
         return Score(
             store=str(self.store.path),
-            dataset=recipe.dataset,
+            dataset=recipe.name,
             protocol=recipe.protocol,
             selection=self.selection.description,
             preprocessing=self._given.description,

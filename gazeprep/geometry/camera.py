@@ -10,6 +10,8 @@ from gazeprep._util.arrays import Array
 from gazeprep.geometry.lens import distort_on_plane, undistort_on_plane
 from gazeprep.geometry.rotations import transpose, unit
 
+CENTRE_TOLERANCE = 0.08  # of a side: how far from the picture's centre a real principal point may lie
+
 
 def intrinsics_from_fov(fov_degrees: float, width: int, height: int) -> Array:
     """K (3, 3) of a centred camera with square pixels, whose field of view spans the picture's `width` in pixels."""
@@ -19,7 +21,7 @@ def intrinsics_from_fov(fov_degrees: float, width: int, height: int) -> Array:
 
 def is_centred(K: Array, size: tuple[int, int]) -> bool:
     """Whether the principal point of K (3, 3) lies near the centre of a picture of `size` (width, height)."""
-    return bool((np.abs(K[:2, 2] / size - 0.5) < 0.08).all())
+    return bool((np.abs(K[:2, 2] / size - 0.5) < CENTRE_TOLERANCE).all())
 
 
 def project(points: Array, K: Array) -> Array:

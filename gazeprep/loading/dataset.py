@@ -292,7 +292,7 @@ class GazeDataset(BatchDataset):
             ]
             track_index.append(np.take(of_span, np.searchsorted([it.stop for it in part.spans], part.rows, "right")))
         self.tracks = list(numbers)
-        prefixes = ["/".join([self.stores[number].recipe.dataset, *names]) for number, *names in self.tracks]
+        prefixes = ["/".join([self.stores[number].recipe.name, *names]) for number, *names in self.tracks]
         self._prefixes, self._subjects = np.array(prefixes, object), np.array([it[1] for it in self.tracks], object)
         self._track_index = SharedArray(np.concatenate(track_index))
         self._rows = SharedArray(np.concatenate([part.rows for part in selected]))

@@ -42,7 +42,7 @@ def common_head_zero(stores: Sequence[Store]) -> HeadZero:
     by_model: dict[tuple[str, str | None], list[int]] = {}
     for number, store in enumerate(stores):
         if len(stores) == 1 or finite_rows(store.read("camera/head")).any():
-            by_model.setdefault((store.recipe.dataset, store.attrs.dataset.get("head_model")), []).append(number)
+            by_model.setdefault((store.recipe.name, store.attrs.dataset.get("head_model")), []).append(number)
     added: list[float | None] = [0.0] * len(stores)
     first_model = next((model for _, model in by_model), None)
     if sum(map(len, by_model.values())) < 2:

@@ -15,6 +15,7 @@ from av.sidedata.sidedata import SideDataContainer
 from PIL import Image
 
 from gazeprep._util.file_errors import BadFile, opening
+from gazeprep._util.paths import in_any_case
 from gazeprep.status import Status
 
 MAX_PIXELS = 120_000_000
@@ -110,8 +111,7 @@ def _open(path: Path) -> BinaryIO:
             try:
                 return path.open("rb")
             except FileNotFoundError:
-                other_cases = (entry for entry in path.parent.iterdir() if entry.name.lower() == path.name.lower())
-                return min(other_cases, default=path).open("rb")
+                return in_any_case(path).open("rb")
     except BadFile as error:
         if error.missing:
             raise MediaError(Status.MISSING_FILE, "is missing") from None

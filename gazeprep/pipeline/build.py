@@ -104,6 +104,8 @@ def _open(dataset: str, raw: PathLike | None, given: dict[str, Any]) -> tuple[Re
         recipe = BuildOptions.of(defaults | given | {"undistort": False}, others=own).recipe(dataset)
         recipe = replace(recipe, prenormalized=not release.is_partial)
         _require_within_patches(recipe, release)
+    release.require_labels(fits_origin=recipe.detects or recipe.mode == "master")  # a cut may bring the detector
+    recipe = replace(recipe, fits_origin=release.rows_without_origin != "none")
     chosen = dict(vars(release.selection))
     # The content of a file that an option names reaches the rows' digests, and its place must not matter.
     kept = {name: it for name, it in chosen.pop("options").items() if it is not None}

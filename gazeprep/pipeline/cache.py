@@ -15,7 +15,7 @@ from gazeprep.store.reader import Store, open_store
 
 def default_path(recipe: Recipe, own_data: Path | None) -> Path:
     """A path in the cache, named after the recipe, and after the data where the dataset's name does not tell them."""
-    name = recipe.dataset + ("-" + _hashed(own_data.stem, str(own_data)) if own_data else "")
+    name = recipe.name + ("-" + _hashed(own_data.stem, str(own_data)) if own_data else "")
     name += f"-{_kind(recipe)}"
     if chosen := ",".join((recipe.splits or ()) + (recipe.subjects or ())):
         name += "+" + _slug(chosen)
@@ -25,7 +25,7 @@ def default_path(recipe: Recipe, own_data: Path | None) -> Path:
 def relatives(path: Path, recipe: Recipe) -> list[Store]:
     """The other stores beside the default `path` that have this recipe, for whichever subjects and raw folder."""
     stores = []
-    for other in sorted(set(path.parent.glob(f"{recipe.dataset}-*{_kind(recipe)}*.zarr")) - {path}):
+    for other in sorted(set(path.parent.glob(f"{recipe.name}-*{_kind(recipe)}*.zarr")) - {path}):
         try:
             stores.append(open_store(other))
         except StoreError:

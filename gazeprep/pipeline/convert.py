@@ -58,7 +58,7 @@ def convert(store: PathLike, out: PathLike, *, progress: bool = True, **given: A
             raise GazeprepError(f"{here.path} is another store. Choose another place, or add --overwrite.")
         if current and not options.drop_missing:
             follows = bool(destination.is_origin(current.store, source.path))
-            require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.dataset, follows)
+            require_rows_kept(current.store, plan.rows if in_place else donor.rows, source.recipe.name, follows)
         if not in_place:
             _take_finished_rows(plan, destination.donors())
         with connect(options.workers, options.scheduler) as cluster:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.frames import CONTENT, FrameReader
 from gazeprep.datasets.manifest import find_manifest
@@ -67,6 +67,10 @@ class MasterRelease(Release):
         self.root, self._content, self._card = master.path, master.attrs.content_hash, master.attrs.dataset
         self.own_data = None if manifest and manifest.splits else master.path
         self.selection = _narrowed(master, selection)
+        if self.own_data:
+            target, origin, gaze = (finite_rows(master[source_array(it)][:]) for it in ("target", "origin", "gaze"))
+            if (target & ~origin & ~gaze).any():
+                self.rows_without_origin = "some" if gaze.any() else "all"
 
     @property
     def _master(self) -> Store:
@@ -185,7 +189,7 @@ def _narrowed(master: Store, given: Selection) -> Selection:
         lacks.append(f"its protocol {theirs.protocol} chooses frames by other rules than {wanted.protocol}")
     for name in given.options:
         if wanted.options[name] != recipe.own_options.get(name):
-            lacks.append(f"its annotations are read already, so leave out --{name}")
+            lacks.append(f"its annotations are read already, so leave out --{name.replace('_', '-')}")
     if lacks:
         raise UsageError(f"{master.path} does not hold this selection: {'; '.join(lacks)}")
     return wanted

@@ -20,8 +20,6 @@ from gazeprep.recipe import Recipe
 from gazeprep.revisions import revisions_for
 from gazeprep.store.inventory import set_keys
 
-_SOURCES_PER_TASK = 128
-
 
 @dataclass
 class Surveyed:
@@ -50,7 +48,7 @@ class Survey:
 def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool, progress: bool) -> Survey:
     """Read all of a release's selected annotations; `with_stamps`, also ask the file system about each media file."""
     sources = release.sources()
-    size = min(math.ceil(len(sources) / (8 * workers.count)), _SOURCES_PER_TASK) or 1
+    size = min(math.ceil(len(sources) / (8 * workers.count)), release.sources_per_task) or 1
     batches = [sources[start : start + size] for start in range(0, len(sources), size)]
     results = {}
     with progress_bar("planning", len(sources), "files", progress) as bar:

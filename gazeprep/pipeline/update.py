@@ -87,7 +87,7 @@ class Update:
         if current is None:
             return count_changes(plan.rows[:0], plan.rows)
         old = current.rows.copy()
-        if current.store.recipe.dataset != plan.recipe.dataset:
+        if current.store.recipe.name != plan.recipe.name:
             old["key"] = ~old["key"]  # no row is the same
         taken = plan.rows[plan.rows["donor"] == plan.donor_number(current)]
         unchanged = int(np.sum(taken["digest"] == old["digest"][taken["donor_row"]]))

@@ -34,7 +34,7 @@ from gazeprep.store.schema import Column, chunk_file, crc_name, source_array, vi
 from gazeprep.store.shards import ShardWriter
 from gazeprep.views.cutting import Cut, Cutter
 from gazeprep.views.faces import ideal_table
-from gazeprep.views.labels import annotation_arrays, view_labels
+from gazeprep.views.labels import annotation_arrays, fill_in_origins, view_labels
 
 # Records also hold what does not go into the arrays: the faults, for the log, and the media's stamps.
 _RECORD_COLUMNS = {"fault": Column("string"), "fault_file": Column("string"), "stamp": Column("uint64")}
@@ -170,6 +170,8 @@ class _TaskWriter:
         for name, draft in drafts.items():
             publish(draft, job.target / chunk_file(name, shard, 4))
         labelled = rows["action"] != Action.TAKE
+        if job.recipe.fits_pose:
+            fill_in_origins(arrays, labelled)
         for view in job.recipe.views:
             for name, values in view_labels(view, arrays).items():
                 arrays[name][labelled] = values[labelled]
@@ -177,7 +179,7 @@ class _TaskWriter:
 
     def _annotate(self, rows: Array, table: Table, ideal: Table) -> None:
         """`table` is as it was read, and `ideal` has its pixel coordinates in the ideal frame."""
-        self._set(rows, annotation_arrays(ideal, self.job.recipe.dataset))
+        self._set(rows, annotation_arrays(ideal, self.job.recipe.name))
         as_read = {source_array(name): values for name, values in table.columns.items()}
         self._set(rows, {name: values for name, values in as_read.items() if name in self.arrays})
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import Output
+from gazeprep.datasets.custom.media import OVERLAYS
 from gazeprep.datasets.table import Table
 from gazeprep.geometry import crop_rotation, transform_pixels
 from gazeprep.media.ideal import IdealFrame
@@ -13,14 +14,9 @@ from gazeprep.media.writing import VideoWriter, write_jpeg
 from gazeprep.prediction.faces import PredictedFace
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 
-_PICTURE, _VIDEO = ".gaze.jpg", ".gaze.mp4"
+_PICTURE, _VIDEO = OVERLAYS
 _LONGEST_SIDE = 1920
 _BOX_COLOUR = (255, 255, 255)
-
-
-def is_overlay(name: str) -> bool:
-    """Whether a file's name is that of an overlay."""
-    return name.endswith((_PICTURE, _VIDEO))
 
 
 def overlay_names(file: str) -> tuple[str, str]:

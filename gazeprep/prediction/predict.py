@@ -24,7 +24,7 @@ from gazeprep.loading.dataset import channels_first
 from gazeprep.media.frame import Frame
 from gazeprep.options import ContentOptions
 from gazeprep.prediction.faces import PredictedFace, write_faces
-from gazeprep.prediction.overlay import Overlay, is_overlay, overlay_names
+from gazeprep.prediction.overlay import Overlay, overlay_names
 from gazeprep.status import Status
 from gazeprep.training.checkpoint import Checkpoint, RunLike, build_options, open_run
 from gazeprep.training.devices import choose_device
@@ -81,7 +81,7 @@ def predict(
         run: The run's folder, or a checkpoint file.
         media: A picture, a video or a folder of them.
         out: A folder for the table and the overlays. Without it nothing is written.
-        fov, calibration: The camera: degrees across the upright picture's width, or an OpenCV calibration file.
+        fov, calibration: The camera: degrees across the upright picture's width, or a calibration file.
         stride: Take every Nth frame of a video.
         detector_model, landmarks: As for `build`; by default those of the run.
         overlay: Whether to draw the result on each picture or video.
@@ -99,8 +99,6 @@ def predict(
         raise UsageError(f"{media} is not a picture or a video. For a table, use `build custom` and then `evaluate`.")
     release = open_release("custom", media, make_selection(stride=stride, fov=fov, calibration=calibration))
     sources = release.sources()
-    if release.root == Path(media).expanduser().resolve():  # a folder may hold the overlays of an earlier prediction
-        sources = [source for source in sources if not is_overlay(source.file)]
     inputs = [calibration, *(release.root / source.file for source in sources)]
     guard = (
         nullcontext() if out is None else output_folder(out, "predict", [_TABLE], overwrite=overwrite, inputs=inputs)
@@ -116,7 +114,7 @@ def predict(
                 with closing(Overlay(output if overlay else None, source.file, table)) as drawn:
                     predictor.add_file(table, release.root, drawn, bar)
         if not result.frames:
-            causes = ", ".join(result.failed) or "only overlays"
+            causes = ", ".join(result.failed)
             raise GazeprepError(f"{media} has no frame that can be read ({causes})")
         if output:
             write_faces(output.draft(_TABLE), result.faces)

@@ -41,14 +41,16 @@ def raw_pictures(
     row_of = dict(zip(store.read("key", rows), rows.tolist(), strict=True))
     pictures = {}
     for source in release.sources():
-        prefix = "/".join((recipe.dataset, *source.prefix, ""))
+        prefix = "/".join((recipe.name, *source.prefix, ""))
         if not any(key.startswith(prefix) for key in row_of):
             continue
         table = release.read(source)
-        keys = annotation_arrays(table, recipe.dataset)["key"]
+        keys = annotation_arrays(table, recipe.name)["key"]
         for index in np.flatnonzero([key in row_of for key in keys]):
             found, row = table.take(np.array([index])), row_of[keys[index]]
             stored = {name: store.read(f"camera/{name}", np.array([row])) for name in ("K", "gaze")}
+            if release.own_data and np.isnan(found["gaze"]).all():  # it may have come from a screen or a detector
+                del stored["gaze"]
             if not all(np.allclose(found[name], value, equal_nan=True) for name, value in stored.items()):
                 continue
             lens = lens_of(found.columns)[0] if recipe.undistort else np.zeros(5)

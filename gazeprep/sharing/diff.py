@@ -229,7 +229,7 @@ class _Pair:
 def _keys(store: Store) -> pd.MultiIndex:
     """Each row's key as its span's names and its frame, so that no string is made for a row."""
     spans = store.spans()
-    names = [f"{store.recipe.dataset}/{span.subject}/{span.recording}/{span.camera_id}" for span in spans]
+    names = [f"{store.recipe.name}/{span.subject}/{span.recording}/{span.camera_id}" for span in spans]
     return pd.MultiIndex.from_arrays([pd.Categorical(names).repeat([*map(len, spans)]), store.read("frame")])
 
 

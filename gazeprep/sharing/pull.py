@@ -68,7 +68,7 @@ def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any)
             if replaced:
                 rows = inventory(Store(folder))
                 if not options.drop_missing:
-                    require_rows_kept(replaced, rows, wanted.recipe.dataset)
+                    require_rows_kept(replaced, rows, wanted.recipe.name)
                 log.info("%s", count_changes(inventory(replaced), rows))
             _put_root(folder, root, scratch)
             workspace.swap(folder)

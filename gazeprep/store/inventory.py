@@ -90,18 +90,18 @@ def _first_of(items: list[str], separator: str) -> str:
     return separator.join(items[:_LISTED] + more)
 
 
-def require_rows_kept(old: Store, new: Array, dataset: str, follows_retakes: bool = False) -> None:
+def require_rows_kept(old: Store, new: Array, name: str, follows_retakes: bool = False) -> None:
     """Refuse to replace a store by one that lacks some of its rows.
 
     Args:
         old: The store that would be replaced.
         new: The rows that will still be there, or that can be made again.
-        dataset: The dataset that `new` belongs to.
+        name: The `Recipe.name` of the data that `new` belongs to.
         follows_retakes: Whether a row with the same key but another picture stands for the old one.
     """
     rows, new = inventory(old), new[has_content(new)]
     found = lookup(rows["key"], new["key"])
-    absent = (found < 0) | (old.recipe.dataset != dataset)
+    absent = (found < 0) | (old.recipe.name != name)
     if not follows_retakes:
         absent[~absent] = other_media(rows[~absent], new[found[~absent]])
     lost = rows[absent & has_content(rows)]

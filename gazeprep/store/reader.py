@@ -116,7 +116,7 @@ class Store:
         return Images(self, name) if name in self._images else self.read(name)
 
     def __repr__(self) -> str:
-        return f"<Store {self.path}: {self._rows} rows of {self.recipe.dataset}, views {', '.join(self.views)}>"
+        return f"<Store {self.path}: {self._rows} rows of {self.recipe.name}, views {', '.join(self.views)}>"
 
     def _repr_html_(self) -> str:
         from gazeprep.reporting.notebook import summary_html

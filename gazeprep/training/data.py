@@ -83,7 +83,7 @@ def _describe(samples: GazeDataset, number: int, options: RunOptions) -> Trainin
     if lists := lists_by_store(options.sample_lists, samples.stores)[number]:
         others.append(apply_sample_lists(lists, store.recipe.dataset, store.read("key", rows)).mirrored)
     return TrainingData(
-        store.recipe.dataset,
+        store.recipe.name,
         store.recipe.protocol,
         options.fold,
         sorted(set(subjects)),

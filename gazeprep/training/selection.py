@@ -48,12 +48,12 @@ def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[R
     if refused := [name for name in splits or () if is_held_out(name)]:
         raise UsageError(f"split {', '.join(refused)} is for validation or testing, and is never trained on")
     # Over all stores, since one may hold a subject's training rows and another their test rows.
-    held_out = {(s.recipe.dataset, span.subject) for s in stores for span in s.spans() if is_held_out(span.split)}
+    held_out = {(s.recipe.name, span.subject) for s in stores for span in s.spans() if is_held_out(span.split)}
     if fold is not None:
-        held_out |= {(store.recipe.dataset, name) for store in stores for name in fold_subjects(store, fold)}
+        held_out |= {(store.recipe.name, name) for store in stores for name in fold_subjects(store, fold)}
     chosen = []
     for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
-        barred = sorted({span.subject for span in spans if (store.recipe.dataset, span.subject) in held_out})
+        barred = sorted({span.subject for span in spans if (store.recipe.name, span.subject) in held_out})
         if names and barred:
             raise UsageError(f"{', '.join(barred)} of {store.path}: held out for validation or testing")
         if barred:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from gazeprep._util.arrays import Array
+from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table
 from gazeprep.geometry import gaze_to_pitchyaw, rotate, unit
+from gazeprep.geometry.face_models import XGAZE_CENTRE, XGAZE_KEYPOINTS, eye_centres, pose_points
 from gazeprep.view_table import get_view
 
 _CAMERA = (
@@ -32,6 +33,21 @@ def annotation_arrays(table: Table, dataset: str) -> dict[str, Array]:
         **{f"camera/{name}": table[name] for name in _CAMERA},
         **{name: values for name, values in table.columns.items() if name.startswith(EXTRA)},
     }
+
+
+def fill_in_origins(arrays: dict[str, Array], among: Array) -> None:
+    """Give the rows that have a target and no gaze the origin and eyes that the detector fitted, and so a gaze.
+
+    Args:
+        arrays: N rows of a store's arrays by name, with `camera/*` and `detection/*`. They are changed in place.
+        among: The mask (N,) of the rows that may change.
+    """
+    rows = among & finite_rows(arrays["camera/target"]) & ~finite_rows(arrays["camera/gaze"])
+    rows &= ~finite_rows(arrays["camera/origin"])
+    origin, eyes = arrays["detection/origin"][rows], arrays["camera/eyes"][rows]
+    fitted_eyes = pose_points(eye_centres(XGAZE_KEYPOINTS) - XGAZE_CENTRE, arrays["detection/head"][rows], origin)
+    arrays["camera/origin"][rows], arrays["camera/eyes"][rows] = origin, np.where(np.isnan(eyes), fitted_eyes, eyes)
+    arrays["camera/gaze"][rows] = unit(arrays["camera/target"][rows] - origin)
 
 
 def view_labels(view: str, arrays: dict[str, Array]) -> dict[str, Array]:

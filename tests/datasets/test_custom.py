@@ -115,6 +115,10 @@ def test_a_rows_own_intrinsics_come_before_the_options(media):
         ({"fov": float("nan")}, "between 2 and 170"),
         ({"fov": 60, "calibration": "c.yml"}, "either"),
         ({"fov": 60, "subjects": "ann"}, "no subject ann"),
+        ({"fov": 60, "name": "a/b"}, "letters, digits"),
+        ({"fov": 60, "name": "MPII"}, "taken by an installed dataset"),
+        ({"fov": 60, "subject_from": "folder"}, "finds no subject in a.jpg"),
+        ({"fov": 60, "subject_from": "*_*"}, "pattern with one"),
         ({"fov": 60, "annotations": "updated"}, "does not apply"),
     ],
 )
@@ -126,7 +130,11 @@ def test_wrong_usage(media, options, message):
 
 def test_what_is_not_data_is_refused_by_name(tmp_path):
     (tmp_path / "labels.xlsx").write_bytes(b"PK")
-    for raw, message in (("labels.xlsx", "CSV UTF-8"), ("absent.csv", "does not exist"), ("", "no picture or video")):
+    for raw, message in (
+        ("labels.xlsx", "not a readable workbook"),
+        ("absent.csv", "does not exist"),
+        ("", "no picture or video"),
+    ):
         result = CliRunner().invoke(main, ["build", "custom", "--raw", str(tmp_path / raw), "--fov", "60"])
         assert result.exit_code == 1 and message in result.output and str(tmp_path / raw) in result.output
 
@@ -173,7 +181,7 @@ def test_bad_media_cost_only_their_own_rows(media, run_build):
 def test_extra_columns_reach_the_store_and_edits_reach_it_too(media, run_build):
     rows = [
         {"path": "a.jpg", "Eye Contact": "Yes", "light (lux)": "12.5", "note": "=1+1", "badge": "007", "split": "test"},
-        {"path": "day 1/v.MOV", "Eye Contact": "", "light (lux)": "n/a", "note": "", "badge": "8"},
+        {"path": "day 1/v.MOV", "Eye Contact": "", "light (lux)": "n/a", "note": "", "badge": "8", "split": "all"},
     ]
     options = {"dataset": "custom", "mode": "crop", "fov": 60, "stride": 3}
     store = gazeprep.open_store(run_build(write_table(media / "t.csv", [row | BOX for row in rows]), **options))
@@ -243,3 +251,50 @@ def test_the_documented_reader_works_through_its_entry_point(tmp_path, monkeypat
     read = read_all("mylab", tmp_path / "raw")
     np.testing.assert_allclose(read.rows["ann/desk/webcam/7"]["gaze"], [0, 0.6, -0.8])
     assert costs(read) == [("gaze.txt", 2, "malformed_row", 1)]
+
+
+@pytest.mark.parametrize(
+    ("subject_from", "subjects"),
+    [
+        ("folder", ["lab_a", "lab_b"]),
+        ("file", ["P01_x_1", "P02_y_1"]),
+        ("**/{subject}_*", ["P01", "P02"]),
+        ("*/{subject}", ["ann", "bo"]),
+    ],
+)
+def test_subjects_come_from_names(tmp_path, subject_from, subjects):
+    files = ["lab_a/ann/P01_x_1.jpg", "lab_b/bo/P02_y_1.jpg"]
+    for file in files:
+        rawfiles.touch(tmp_path / file)
+    for raw in (tmp_path, write_table(tmp_path / "t.csv", [{"path": file} for file in files])):
+        for chosen in (subjects, subjects[1:]):
+            read = read_all("custom", raw, fov=60, subject_from=subject_from, subjects=chosen)
+            assert [row["subject"] for row in read.rows.values()] == chosen
+
+
+def test_overlays_are_never_samples(media):
+    shutil.copy(media / "a.jpg", overlay := media / "day 1" / "a.jpg.gaze.jpg")
+    assert len(read_all("custom", media, fov=60).rows) == 7
+    read = read_all("custom", write_table(media / "t.csv", [{"path": "a.jpg"}, {"path": overlay}]), fov=60)
+    assert len(read.rows) == 1 and read.skipped == {"overlay": 1}
+    with pytest.raises(GazeprepError, match="is an overlay"):
+        read_all("custom", overlay, fov=60)
+
+
+def test_two_labs_keep_their_subjects_apart(media, run_build):
+    from gazeprep.store.command import command_for
+    from gazeprep.training.options import FoldOptions
+    from gazeprep.training.selection import training_spans
+
+    def build(split, out, **options):
+        table = write_table(media / f"{split}.csv", [{"path": "a.jpg", "subject": "P01", "split": split} | BOX])
+        return gazeprep.open_store(run_build(table, out, "custom", mode="crop", fov=60, **options))
+
+    ours, theirs = build("train", "ours", name="oslo"), build("test", "theirs", name="lima")
+    assert (ours["key"][0], theirs["key"][0]) == ("oslo/P01/a.jpg/0/0", "lima/P01/a.jpg/0/0")
+    assert "--name oslo" in command_for(ours.recipe) and ours.recipe.in_words().startswith("oslo:")
+    with pytest.raises(GazeprepError, match="theirs has no training rows"):  # and P01 of oslo is not held out
+        training_spans([ours, theirs], FoldOptions())
+    assert build("train", "again", like=ours.path)["key"][0] == ours["key"][0]
+    with pytest.raises(GazeprepError, match="name is oslo there"):
+        build("train", "ours", name="lima")

@@ -2,8 +2,10 @@
 
 import csv
 import io
+import pickle
 
 import numpy as np
+import openpyxl
 import pytest
 
 from gazeprep._util.file_errors import MAX_TEXT_BYTES
@@ -92,7 +94,10 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
         ("path,frame_idx\na.mp4,1", "looks like frame"),
         ("path,k4\na.jpg,0.1", "lens model"),
         ("path,k1,k2,p1,p2\na.jpg,0,0,0,0", "lacks fx"),
-        ("path,target_x_mm,target_y_mm,target_z_mm\na.jpg,0,0,0", "where the gaze starts"),
+        ("path,subject\na.jpg,ann\nb.jpg,", "line 3 has no subject"),
+        ("path,subject,split\na.jpg,ann,\nb.jpg,bo,test", "line 2 has no split"),
+        ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,fisheye", "fisheye_k1"),
+        ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,eucm", "the model eucm"),
         ("path,gaze_x,gaze_y,gaze_z,gaze_pitch_deg,gaze_yaw_deg\na.jpg,0,0,-1,0,0", "gaze twice"),
         ("path,gaze_pitch_rad,gaze_yaw_rad\na.jpg,1,2\nb.jpg,3,25", "line 3: gaze_yaw_rad is 25. Is it in degrees"),
     ],
@@ -149,3 +154,34 @@ def test_lines_are_counted_past_cells_of_several_lines(read):
         (6, "malformed_row"),
         (7, "conflicting_rows"),
     ]
+
+
+def test_a_workbook_gives_the_rows_of_the_clean_file(read, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the study"])
+    page = book.create_sheet()
+    rows = [["in/a.jpg", "Zoë", -12.5, 3.125, 1400, True, "left, then right"], ["in/b.jpg", "p 2", 0.25, 7, 650, False]]
+    for row in [[], ["Pilot"], PLAIN.splitlines()[0].split(","), rows[0], [], rows[1], ["Total", None, 3]]:
+        page.append(row)
+    book.save(path := tmp_path / "labels.xlsx")
+    result = read_all("custom", path, calibration=tmp_path / "camera.yml")
+    np.testing.assert_equal(result.rows, read(PLAIN).rows)
+    assert costs(result) == [("labels.xlsx", 7, "malformed_row", 1)]
+
+    page.merge_cells("B4:B6")
+    book.save(path)
+    with pytest.raises(GazeprepError, match="line 6 has no subject"):
+        read_all("custom", path, fov=60)
+
+
+def test_a_long_table_comes_in_parts_that_need_no_table_and_follow_the_keys(read, tmp_path):
+    order = np.random.default_rng(0).permutation(700).tolist()
+    rows = [{"path": f"{n % 50}.jpg", "frame": n, "subject": n % 3, "note": "x" if n == 9 else n} for n in order]
+    result = read([*rows, rows[0], rows[1] | {"note": "other"}])
+    keys = sorted((str(n % 3), f"{n % 50}.jpg", n) for n in order if n != order[1])
+    assert list(result.rows) == [f"{subject}/{file}/0/{n}" for subject, file, n in keys]
+    assert [row["extra/note"] for row in result.rows.values()] == ["x" if n == 9 else str(n) for *_, n in keys]
+    assert costs(result) == [("labels.csv", 3, "conflicting_rows", 1)]
+    release, parts = pickle.loads(pickle.dumps((result.release, result.release.sources())))
+    (tmp_path / "labels.csv").write_text("")
+    assert [len(release.read(part)) for part in parts] == [256, 256, 187]

@@ -9,7 +9,7 @@ from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.file_errors import BadFile
 from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.custom.columns import GROUPS, extras_of, groups_of
+from gazeprep.datasets.custom.columns import GROUPS, TIME_GROUPS, extras_of, groups_of
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.self_checks import median_check
 from gazeprep.datasets.table import Check, Table, lens_of
@@ -25,7 +25,8 @@ from gazeprep.geometry import (
 )
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, fit_pose, pose_points
 
-_LARGEST = 1e9
+_LARGEST, _LATEST = 1e9, 1e14  # a time may be milliseconds since 1970
+_FEWEST_INVERTED = 2
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a float would lose its zeros or its last digits
 
 
@@ -48,7 +49,8 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
         for name in GROUPS[group]:
             values, unreadable = sheet.numbers(name)
             lose(unreadable, f"{name} is not a number")
-            lose(np.abs(values) >= _LARGEST, f"{name} is not a usable number", "non_finite")
+            largest = _LATEST if group in TIME_GROUPS else _LARGEST
+            lose(np.abs(values) >= largest, f"{name} is not a usable number", "non_finite")
             # The small ones among such angles would pass unnoticed, so the whole table is in doubt.
             if name.endswith("_rad") and (degrees := account.kept & (np.abs(values) > 2 * np.pi)).any():
                 row = degrees.argmax()
@@ -63,8 +65,16 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
     fov, bbox = numbers["fov"][:, 0], numbers["bbox"]
     least_fov, greatest_fov = load_manifest("custom").options["fov"].limits or (0, 180)
     lose((fov < least_fov) | (fov > greatest_fov), f"fov_deg is not between {least_fov:g} and {greatest_fov:g}")
-    lose((numbers["pinhole"][:, :2] < 10).any(axis=1), "fx or fy is not a focal length in pixels")
-    lose(finite_rows(numbers["lens"]) & ~finite_rows(numbers["pinhole"]), "k1, k2, p1, p2 without fx, fy, cx, cy")
+    for group in sorted(groups_of(sheet) & {"lens", "fisheye"}):
+        lose(
+            finite_rows(numbers[group]) & ~finite_rows(numbers["pinhole"]),
+            f"{', '.join(GROUPS[group])} without fx, fy, cx, cy",
+        )
+    lose(finite_rows(numbers["fisheye"]) & finite_rows(numbers["lens"]), "both a fisheye lens and a usual one")
+    inverted = (bbox[:, 2:] <= bbox[:, :2]).any(axis=1) & bbox.any(axis=1)  # trackers write zeros for no face
+    if inverted.sum() >= max(_FEWEST_INVERTED, finite_rows(bbox).sum() / 4):  # the other boxes are as wrong
+        cause = "the box ends before it starts. Are box_x2 and box_y2 a width and a height? Give its edges."
+        raise BadFile(sheet.path, f"line {sheet.lines[inverted.argmax()]}: {cause}")
     lose((bbox[:, 2:] <= bbox[:, :2]).any(axis=1), "the box is not left, top, right and bottom edge")
     lose((numbers["gaze_vector"] == 0).all(axis=1), "gaze_x, gaze_y and gaze_z are all 0")
     account.lose_impossible(numbers["origin"], numbers["target"], sheet.path, sheet.lines)
@@ -72,12 +82,13 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
 
 
 def label_columns(numbers: dict[str, Array]) -> dict[str, Array]:
-    """The table's bbox, origin, target, keypoints, eyes, head and gaze, from what `read_numbers` returns."""
+    """The table's bbox, origin, targets, keypoints, eyes, head and gaze, from what `read_numbers` returns."""
     head_angles = _first_given(numbers["head_rad"], np.radians(numbers["head_deg"]))
     gaze_angles = _first_given(numbers["gaze_rad"], np.radians(numbers["gaze_deg"]))
     head = pitchyaw_to_head(head_angles[:, :2]) @ rotvec_to_matrix(head_angles[:, 2:] * [0, 0, 1])
     return {
         **{name: numbers[name] for name in ("bbox", "origin", "target")},
+        "screen_target": numbers["screen"],
         "keypoints": numbers["keypoints"].reshape(-1, 6, 2),
         "eyes": numbers["eyes"].reshape(-1, 2, 3),
         "head": _first_given(head, rotvec_to_matrix(numbers["head_rotvec"])),
@@ -95,7 +106,7 @@ def extra_columns(sheet: Sheet, sound: Array) -> dict[str, Array]:
         cells = sheet.columns[name]
         values, words = sheet.numbers(name, truth=True)
         is_text = words[sound].any() or any(map(_IDENTIFIER.fullmatch, set(cells)))
-        columns[stored] = np.array(cells, object) if is_text else values
+        columns[stored] = cells.astype(object) if is_text else values
     return columns
 
 
@@ -117,10 +128,15 @@ def fitted_columns(columns: dict[str, Array]) -> dict[str, Array]:
     return {"head": head, "origin": origin, "eyes": eyes}
 
 
+def face_corners(columns: dict[str, Array]) -> Array:
+    """Each row's box (rows, 4), or else the one about its keypoints, or else NaN."""
+    keypoints = columns["keypoints"]
+    return _first_given(columns["bbox"], np.concatenate([keypoints.min(axis=1), keypoints.max(axis=1)], axis=1))
+
+
 def self_checks(table: Table, where: str) -> list[Check]:
     """Check the labels of the file `where` against each other, to reveal a wrong camera frame, unit or order."""
-    origin, gaze, keypoints, bbox, K = (table[name] for name in ("origin", "gaze", "keypoints", "bbox", "K"))
-    corners = _first_given(bbox, np.concatenate([keypoints.min(axis=1), keypoints.max(axis=1)], axis=1))
+    origin, gaze, K, corners = table["origin"], table["gaze"], table["K"], face_corners(table.columns)
     with np.errstate(all="ignore"):
         seen = distort(project(origin[:, None], K), K, lens_of(table.columns))[:, 0]
         offset = np.linalg.norm(seen - (corners[:, :2] + corners[:, 2:]) / 2, axis=1)

@@ -7,14 +7,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
+from zipfile import BadZipFile
 
+import numpy as np
+
+from gazeprep import __version__
+from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, opening
 from gazeprep.datasets.files import visible_entries
+from gazeprep.media.content import stamp_of
 from gazeprep.media.headers import MediaError, open_media, picture_header
+from gazeprep.media.video_index import probe_video
 
 VIDEOS = (".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv")
 # The last four cannot be decoded. They are listed so that they are reported, not passed over.
 PICTURES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp", ".avif", ".gif", ".heic", ".heif")
+# How `predict` ends the names of the pictures and videos that it draws on.
+OVERLAYS: tuple[str, str] = (".gaze.jpg", ".gaze.mp4")
 _UNSAFE = re.compile(r"[%/\\\x00-\x1f\x7f\udc80-\udcff]|^\.(?=\.?$)")
 
 
@@ -28,13 +37,18 @@ def is_media(name: str) -> bool:
     return name.lower().endswith(VIDEOS + PICTURES)
 
 
+def is_overlay(name: str) -> bool:
+    """Whether a file's name is that of an overlay, which is never a sample."""
+    return name.lower().endswith(OVERLAYS)
+
+
 def key_field(text: str) -> str:
     """`text` as one field of a key; `urllib.parse.unquote` leads back."""
     return _UNSAFE.sub(lambda match: "%2E" if match[0] == "." else quote(os.fsencode(match[0]), safe=""), text)
 
 
 def media_below(root: Path) -> Iterator[str]:
-    """The pictures and videos at any depth, relative to `root`. Hidden entries and stores are left out."""
+    """The pictures and videos at any depth, relative to `root`. Hidden entries, stores and overlays are left out."""
     pending, seen = [root], set()
     while pending:
         folder = pending.pop()
@@ -50,7 +64,7 @@ def media_below(root: Path) -> Iterator[str]:
                 is_folder, is_file = entry.is_dir(), entry.is_file()
             if is_folder:
                 pending.append(Path(entry))
-            elif is_file and is_media(entry.name):
+            elif is_file and is_media(entry.name) and not is_overlay(entry.name):
                 yield Path(entry).relative_to(root).as_posix()
 
 
@@ -72,3 +86,22 @@ def picture_size(path: Path) -> tuple[int, int] | None:
             return picture_header(file).size
     except MediaError:
         return None
+
+
+def probe(path: Path, hints: Path | None) -> tuple[list[tuple[int, int]] | None, Array, MediaError | None]:
+    """A video's upright stored and shown size and its frame times, or why it has none. `hints` spare a whole read."""
+    stamp = stamp_of(path.stat()) if hints and os.path.isfile(path) else 0  # noqa: PTH113
+    hint = hints / f"{__version__}-{stamp:016x}.npz" if hints and stamp else None
+    with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile):
+        if hint:
+            with np.load(hint) as saved:
+                return [(width, height) for width, height in saved["sizes"].tolist()], saved["times"], None
+    try:
+        header, times = probe_video(path)
+    except MediaError as error:
+        return None, np.empty(0), error
+    with suppress(OSError):  # the cache may be read-only
+        if hint:
+            hint.parent.mkdir(exist_ok=True)
+            np.savez(hint, sizes=[header.size, header.shown_size], times=times)
+    return [header.size, header.shown_size], times, None

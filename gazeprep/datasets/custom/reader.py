@@ -1,4 +1,4 @@
-"""A lab's own data: a CSV table of labelled frames, or unlabelled pictures and videos.
+"""A lab's own data: a table of labelled frames, or unlabelled pictures and videos.
 
 `--raw` names one of these:
 
@@ -9,48 +9,55 @@
 
 import logging
 import os
-from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
-from zipfile import BadZipFile
 
 import numpy as np
 
-from gazeprep import __version__
-from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.file_errors import BadFile
-from gazeprep._util.sheet import Sheet, read_sheet
+from gazeprep._util.arrays import Array
+from gazeprep._util.sheet import WORKBOOKS, Sheet, read_sheet
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.calibration import Calibration
-from gazeprep.datasets.calibration_files import read_calibration
-from gazeprep.datasets.custom.columns import check_header, groups_of
-from gazeprep.datasets.custom.labels import extra_columns, fitted_columns, label_columns, read_numbers, self_checks
-from gazeprep.datasets.custom.media import is_media, is_video, key_field, media_below, picture_size, relative_path
-from gazeprep.datasets.custom.pixels import Size, bit_depth_column, bit_depths, show_video
-from gazeprep.datasets.files import Listing, locate
+from gazeprep.datasets.custom.cameras import Rig, read_plausible_calibration
+from gazeprep.datasets.custom.columns import GAZE_GROUPS, GROUPS, SIDE_FILES, checked_header, groups_of
+from gazeprep.datasets.custom.labels import fitted_columns, label_columns, self_checks
+from gazeprep.datasets.custom.media import is_media, is_overlay, key_field, media_below, relative_path
+from gazeprep.datasets.custom.names import NAMES, key_fields, name_columns, subject_in
+from gazeprep.datasets.custom.pixels import bit_depth_column, bit_depths
+from gazeprep.datasets.custom.rows import Rows, list_rows
+from gazeprep.datasets.custom.screen import read_screen
+from gazeprep.datasets.files import Listing
+from gazeprep.datasets.manifest import installed_readers
 from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.table import KEY_FIELDS, Table, lens_columns
+from gazeprep.datasets.table import EXTRA, Table
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.geometry import intrinsics_from_fov
-from gazeprep.geometry.lens import full_lens
-from gazeprep.media.content import stamp_of
-from gazeprep.media.headers import MediaError
-from gazeprep.media.video_index import probe_video
+from gazeprep.problems import Problem
 
 log = logging.getLogger(__name__)
 
-_TABLES = (".csv", ".tsv", ".txt")
-# The table's column: the sheet's, the option that selects by it, and the value where none is given.
-_NAMES = {
-    "subject": ("subject", "subjects", "unknown"),
-    "camera_id": ("camera", "cameras", "0"),
-    "split": ("split", "splits", "all"),
-}
-_EVERY_FRAME = -1
-Columns = dict[str, Array]
+_TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
+_ROWS_PER_PART = 256  # as many as a task has, since each task is sent the parts that it touches
+_ROWS_JUDGED = 2048
+_FITTED_ORIGIN = "the lab's own; where it gives only a target, the one fitted to the detected face (detection/origin)"
+
+
+@dataclass(frozen=True)
+class TablePart(Source):
+    """Consecutive rows of a table. It brings them along, so that no worker reads the table.
+
+    Attributes:
+        sample: In the first part, rows from all over the table, by which the table is judged as a whole.
+        skipped, problems: Its share of the account of the frames that got no row.
+    """
+
+    rows: Rows = field(kw_only=True, compare=False, repr=False)
+    sample: Rows | None = field(kw_only=True, compare=False, repr=False)
+    skipped: Counter[str] = field(kw_only=True, compare=False, repr=False)
+    problems: list[Problem] = field(kw_only=True, compare=False, repr=False)
 
 
 class Custom(Release):
@@ -62,227 +69,176 @@ class Custom(Release):
     """
 
     name = "custom"
+    sources_per_task = 32  # a part brings its rows along
 
     def __init__(self, raw: Path, selection: Selection) -> None:
-        fov, file = selection.options["fov"], selection.options["calibration"]
+        fov, file, screen = (selection.options[name] for name in ("fov", "calibration", "screen"))
         if fov is not None and file is not None:
             raise UsageError("give either --fov or --calibration")
+        _require_good_name(selection.options["name"])
         self.selection = selection
         self.own_data = self.raw = raw
         self._is_folder = raw.is_dir()
         self._is_table = not self._is_folder and raw.suffix.lower() in _TABLES
         self.root = raw if self._is_folder else raw.parent
         _require_data(raw)
-        self._calibration = None if file is None else read_calibration(Path(file).expanduser())
+        calibration = None if file is None else read_plausible_calibration(Path(file).expanduser())
+        self._rig = Rig(self.root, fov, calibration, None if screen is None else read_screen(Path(screen).expanduser()))
 
-        sheet = self._sheet() if self._is_table else None
-        own_intrinsics = sheet and ("calibration" in sheet.columns or groups_of(sheet) & {"pinhole", "fov"})
-        if not own_intrinsics and file is None and fov is None:
+        sheet, media = self._listing
+        groups = groups_of(sheet)
+        if not ("calibration" in sheet.columns or groups & {"pinhole", "fov"}) and file is None and fov is None:
             raise UsageError(
                 f"nothing tells the focal length of {raw}, and every angle depends on it. Give --fov DEGREES (across "
-                f"the upright picture's width) or --calibration FILE{', or columns fx, fy, cx, cy' if sheet else ''}."
+                f"the upright picture's width) or --calibration FILE{', or columns fx, fy, cx, cy' * self._is_table}."
             )
-        for title, option, default in _NAMES.values():
-            present = set(_names(sheet.columns.get(title, [""]) if sheet else [""], default))
+        sound = np.array([is_media(name) for name in media])
+        names = name_columns(sheet, media, sound, selection.options["subject_from"])
+        for name, (title, option, _) in NAMES.items():
+            present = set(names[name][sound])
             if absent := sorted(set(getattr(selection, option) or ()) - present):
                 raise UsageError(f"{raw} has no {title} {', '.join(absent)}; it has {', '.join(sorted(present)[:20])}")
+        if screen and "screen_file" not in sheet.columns:
+            _require_one_camera(raw, names["subject"][sound], names["camera_id"][sound])
+        self.rows_without_origin = _rows_without_origin(sheet)
+        self._lacks_screen = EXTRA + "screen_x_px" in sheet.columns and not groups & {"target", *GAZE_GROUPS}
         # Over all of the data, so that neither the selection nor the worker that reads a file changes its pixels.
-        media = sheet.columns["path"] if sheet else list(media_below(raw)) if self._is_folder else [raw.name]
-        cameras = (sheet.columns if sheet else {}).get("camera", [""] * len(media))
-        self._bit_depths = bit_depths(self.root, media, _names(cameras, _NAMES["camera_id"][2]))
+        self._bit_depths = bit_depths(self.root, sheet.columns["path"], names["camera_id"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_listing", "_parts")}
+
+    def card(self) -> dict[str, Any]:
+        """With the data's own name, and with where their origins come from."""
+        card = super().card()
+        card["title"] = self.selection.options["name"] or card["title"]
+        return card if self.rows_without_origin == "none" else card | {"origin": _FITTED_ORIGIN}
+
+    def require_labels(self, fits_origin: bool) -> None:
+        """Targets on a screen also need that screen."""
+        if self._lacks_screen:
+            raise UsageError(f"{self.raw} has targets on a screen, so give --screen FILE (docs/datasets/screens.md)")
+        super().require_labels(fits_origin)
 
     def sources(self) -> list[Source]:
-        """One source for each file of a folder; else the one file that was named."""
+        """The parts of a table; one source for each file of a folder; or the one file that was named."""
+        if self._is_table:
+            return list(self._parts) if self.raw.is_file() else []
         if not self._is_folder:
             return [Source((), self.raw.name)] if self.raw.is_file() else []
-        sources = (Source((_NAMES["subject"][2], key_field(media)), media) for media in media_below(self.root))
-        return sorted(sources, key=lambda source: source.prefix)
+        subject_from, files = self.selection.options["subject_from"], list(media_below(self.root))
+        subjects = key_fields((subject_from and subject_in(it, subject_from, self.raw)) or "unknown" for it in files)
+        sources = (Source((subject, key_field(file)), file) for subject, file in zip(subjects, files, strict=True))
+        return sorted((it for it in sources if self.selection.includes(it.prefix[0], "all")), key=lambda it: it.prefix)
 
     def still_has(self, source: Source) -> bool:
         """Without listing the whole folder again."""
         return os.path.lexists(self.root / source.file)
 
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:
-        """The rows of the table, or those of one unlabelled file."""
+        """Whether the file is there that `recording` names."""
         file = os.fsdecode(unquote_to_bytes(recording))
         return os.path.isfile(self.root / file)  # noqa: PTH113  (it never raises)
 
     def read(self, source: Source) -> Table:
-        """The rows of the table, or of one picture or video. Raises BadFile for a table that is wrong as a whole."""
+        """The rows of a part, or of one picture or video. Raises BadFile for a file that is wrong as a whole."""
         path = self.root / source.file
         path.lstat()  # it was listed, so if it is gone the disk is
-        # A file on its own is a table of one row.
-        sheet = (
-            self._sheet()
-            if self._is_table
-            else Sheet(path, np.zeros(1, int), {"path": np.array([source.file], object)}, {})
-        )
-        account = Account(self.root, len(sheet))
-        for row, detail in sheet.misshapen.items():
-            account.report(path, int(sheet.lines[row]), "malformed_row", detail, 1)
-            account.kept[row] = False
-        other = np.array([not is_media(cell) for cell in sheet.columns["path"]])
-        account.lose(other, path, "malformed_row", "path does not end like a picture or a video", sheet.lines)
-        numbers = read_numbers(sheet, account)
-        columns = extra_columns(sheet, account.kept)  # before the selection, which must not change a column's type
-        columns |= self._identities(sheet, numbers["frame"][:, 0], account)
-        columns |= self._cameras(sheet, numbers, account) | label_columns(numbers)
-        columns = self._frames({name: values[account.kept] for name, values in columns.items()}, account)
-        table = Table.of(len(columns["frame"]), **columns | fitted_columns(columns))
-        return account.close(table, self_checks(table, source.file) if self._is_table else ())
+        if isinstance(source, TablePart):
+            judged = self._table(source.sample, path, judge=True) if source.sample else None
+            table = self._table(source.rows, path, judge=False)
+            checks = self_checks(judged, source.file) if judged else []
+            return Table(table.columns, source.skipped.copy(), source.problems + table.problems, checks)
+        rows, account = list_rows(*_sheet_of_files(path, [source.file]), self.root, self.selection, self.hints)
+        table = self._table(rows, path, judge=not self._is_folder)  # one odd file must not stop a folder
+        return Table(table.columns, account.skipped, account.problems + table.problems)
 
-    def _sheet(self) -> Sheet:
-        sheet = read_sheet(self.raw, "path")
-        check_header(sheet)
-        return sheet
+    @cached_property
+    def _listing(self) -> tuple[Sheet, Array]:
+        """The table, or else one that only lists the files; and each row's file, relative to the root."""
+        if not self._is_table:
+            return _sheet_of_files(self.raw, list(media_below(self.raw)) if self._is_folder else [self.raw.name])
+        sheet = checked_header(read_sheet(self.raw, "path"), has_screen=self._rig.screen is not None)
+        cells = sheet.columns["path"].tolist()
+        relative = {cell: relative_path(self.root, cell) for cell in set(cells)}
+        return sheet, np.array([relative[cell] for cell in cells], object)
 
-    def _identities(self, sheet: Sheet, frame: Array, account: Account) -> Columns:
-        """Which frame of which file each row means; rows that repeat one or are not selected drop out."""
-        media = list(sheet.columns["path"])
-        if self._is_table:
-            relative = {cell: relative_path(self.root, cell) for cell in set(media)}
-            media = [relative[cell] for cell in media]
-        columns = {"media": np.array(media, object), "recording": _names(media, "")}
-        for name, (title, option, default) in _NAMES.items():
-            columns[name] = _names(sheet.columns.get(title, [""] * len(sheet)), default)
-            if (wanted := getattr(self.selection, option)) is not None:
-                account.kept &= np.isin(columns[name], wanted)
-        detail = "path names no file on this machine"
-        account.lose(columns["media"] == "", sheet.path, "malformed_row", detail, sheet.lines)
+    @cached_property
+    def _parts(self) -> list[TablePart]:
+        rows, account = list_rows(*self._listing, self.root, self.selection, self.hints)
+        del self._listing  # the text of every cell
+        sample = rows.take(np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_JUDGED)).astype(int))
+        return [
+            TablePart(
+                (),
+                self.raw.name,
+                part=number,
+                rows=rows.take(slice(start, start + _ROWS_PER_PART)),
+                sample=None if number else sample,
+                skipped=Counter() if number else account.skipped,
+                problems=account.problems[start : start + _ROWS_PER_PART],
+            )
+            for number, start in enumerate(range(0, max(len(rows), len(account.problems), 1), _ROWS_PER_PART))
+        ]
 
-        video, numbered = np.array([is_video(name) for name in media]), ~np.isnan(frame)
-        if "frame" in sheet.columns:
-            account.lose(video & ~numbered, sheet.path, "malformed_row", "a video without a frame", sheet.lines)
-        columns["frame"] = np.where(numbered, frame, np.where(video, _EVERY_FRAME, 0)).astype(np.int64)
-        account.skip(numbered & (columns["frame"] % (self.selection.stride or 1) != 0), "stride")
-
-        keys = _numbered(zip(*(columns[name].tolist() for name in KEY_FIELDS), strict=True))
-        whole = np.flatnonzero(account.kept & video & ~numbered)
-        if again := [row for row, count in zip(whole, np.bincount(keys)[keys[whole]], strict=True) if count > 1]:
-            raise BadFile(sheet.path, f"line {sheet.lines[again[0]]}: a video has several rows, so add a column frame")
-        cells = _numbered(zip(*sheet.columns.values(), strict=True))
-        account.settle_repeats(keys, cells[:, None], sheet.path, sheet.lines)
-        return columns
-
-    def _cameras(self, sheet: Sheet, numbers: Columns, account: Account) -> Columns:
-        """Each row's K, lens and size; or its `fov`, which becomes a K once the picture's size is known."""
-        K = np.tile(np.eye(3), (len(sheet), 1, 1))
-        K[:, [0, 1, 0, 1], [0, 1, 2, 2]] = numbers["pinhole"]
-        lens = full_lens(np.nan_to_num(np.concatenate([numbers["lens"], numbers["k3"]], axis=1)))
-        size, fov = np.nan_to_num(numbers["size"]).astype(np.int64), numbers["fov"][:, 0].copy()
-        files, from_file = sheet.columns.get("calibration", [""] * len(sheet)), np.zeros(len(sheet), bool)
-
-        for file, rows in _rows_by_value(files).items():
-            rows = rows[account.kept[rows] & ~finite_rows(K[rows])]
-            if not file:
-                rows = rows[np.isnan(fov[rows])]
-                fov[rows] = self.selection.options["fov"] or np.nan
-            try:
-                calibration = self._named_calibration(file) if file else self._calibration
-            except BadFile as error:
-                account.lose_file(error, "unreadable_calibration", np.isin(np.arange(len(sheet)), rows))
-                continue
-            if calibration:
-                K[rows], size[rows] = calibration.K, calibration.size or size[rows]
-                lens[rows] = full_lens(calibration.lens)
-                from_file[rows] = True
-        calibrated = finite_rows(K)
-        detail = "no intrinsics in this row, and no --fov or --calibration to stand in"
-        account.lose(~calibrated & np.isnan(fov), sheet.path, "no_intrinsics", detail, sheet.lines)
-        K[~calibrated], fov[calibrated] = np.nan, np.nan
-        # Where a file states no size, its principal point still reveals a turned or resized picture.
-        return {"K": K, "size": size, "centred": from_file & (size[:, 0] == 0), "fov": fov} | lens_columns(lens)
-
-    def _named_calibration(self, cell: str) -> Calibration | None:
-        """The calibration that a table's cell names; None if it names no file on this machine."""
-        name = relative_path(self.root, cell)
-        return read_calibration(locate(self.root, *name.split("/"))) if name else None
-
-    def _frames(self, columns: Columns, account: Account) -> Columns:
-        """One row per frame, with what only the media can tell: how many frames, their times, and K from `fov`."""
-        probe = cache(lambda media: _probe(self.root / media, self.hints))
-        frames = [columns["frame"][row : row + 1] for row in range(len(columns["frame"]))]
-        for row in np.flatnonzero(columns["frame"] == _EVERY_FRAME).tolist():
-            _, times, fault = probe(columns["media"][row])
-            frames[row] = np.arange(0, len(times), self.selection.stride)
-            account.count_skipped("stride", len(times) - len(frames[row]))
-            if fault:
-                account.report(self.root / columns["media"][row], None, fault.status.label, str(fault), 1)
-        counts = np.array([len(numbers) for numbers in frames], int)
-        columns = {name: np.repeat(values, counts, axis=0) for name, values in columns.items()}
-        frame = columns["frame"] = np.concatenate([np.empty(0, np.int64), *frames])
-
-        fov = columns.pop("fov")
-        columns |= {"time": np.full(len(frame), np.nan), "position": np.full(len(frame), -1)}
-        columns |= {"shown_size": np.zeros((len(frame), 2), np.int64), "hd_is_bt709": np.zeros(len(frame), bool)}
+    def _table(self, rows: Rows, path: Path, judge: bool) -> Table:
+        """The rows with their cameras and labels. With `judge`, a fault that most of them have raises BadFile."""
+        absent = {group: np.broadcast_to(np.nan, (len(rows), len(names))) for group, names in GROUPS.items()}
+        rows, account = replace(rows, numbers=absent | rows.numbers), Account(self.root, len(rows))
+        columns = {name: it for name, it in rows.columns.items() if name not in (*SIDE_FILES, "video_size")}
+        columns |= {name: values.copy() for name, values in label_columns(rows.numbers).items()}
+        self._rig.add_cameras(columns, rows, path, account, judge)
+        self._rig.add_screens(columns, rows, path, account, judge)
         columns["bit_depth"] = bit_depth_column(columns, self._bit_depths)
-        for media, rows in _rows_by_value(columns["media"]).items():
-            stated, sizes = rows[~np.isnan(fov[rows])], None
-            if is_video(media):
-                sizes, times, _ = probe(media)
-                size = sizes[0] if sizes else None
-                columns["position"][rows], columns["hd_is_bt709"][rows] = frame[rows], True
-                present = rows[frame[rows] < len(times)]
-                columns["time"][present] = times[frame[present]]
-            else:
-                size = picture_size(self.root / media) if len(stated) else None
-            if size is not None:
-                # A video's frames may differ in size, so one that a row states comes first.
-                views = np.column_stack([fov[stated], np.where(columns["size"][stated], columns["size"][stated], size)])
-                for view in set(map(tuple, views.tolist())):
-                    columns["K"][stated[(views == view).all(axis=1)]] = intrinsics_from_fov(*view)
-            if sizes:
-                show_video(columns, rows, ~np.isnan(fov[rows]), *sizes)
-        return columns
+        # A row that stands for many frames is one problem.
+        account.problems = [replace(it, samples=it.samples * n) for it, n in Counter(account.problems).items()]
+        columns = {name: values[account.kept] for name, values in columns.items()}
+        return account.close(Table.of(len(columns["frame"]), **columns | fitted_columns(columns)))
+
+
+def _sheet_of_files(path: Path, files: list[str]) -> tuple[Sheet, Array]:
+    media = np.array(files, object)
+    return Sheet(path, np.zeros(len(files), int), {"path": media}, {}), media
+
+
+def _rows_without_origin(sheet: Sheet) -> Literal["none", "some", "all"]:
+    def giving(*groups: str) -> Array:
+        firsts = (sheet.numbers(GROUPS[group][0])[0] for group in groups_of(sheet).intersection(groups))
+        return np.asarray(~np.isnan([np.full(len(sheet), np.nan), *firsts]).all(axis=0))
+
+    if not (targets := giving("target", "screen")).any():
+        return "none"
+    labelled = giving(*GAZE_GROUPS) | (targets & giving("origin", "keypoints"))
+    return "all" if not labelled.any() else "some" if (targets & ~labelled).any() else "none"
+
+
+def _require_good_name(name: str | None) -> None:
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,39}", name):
+        raise UsageError(f"--name {name!r} must be 1 to 40 letters, digits, dots, dashes and underscores")
+    if name and name.lower() in installed_readers():
+        raise UsageError(f"--name {name} is taken by an installed dataset, whose subjects would pass for yours")
+
+
+def _require_one_camera(raw: Path, subjects: Array, cameras: Array) -> None:
+    if len(set(zip(subjects, cameras, strict=True))) > len(set(subjects)):
+        raise UsageError(
+            f"{raw} has several cameras for one subject, but --screen says where the screen is for one camera. "
+            "Name each row's own file in a column screen_file."
+        )
 
 
 def _require_data(raw: Path) -> None:
     if raw.is_dir():
         if next(media_below(raw), None) is None:
-            raise GazeprepError(f"{raw} holds no picture or video")
-        if table := next(iter(Listing(raw).files_like(r".*\.[ct]sv").values()), None):
+            raise GazeprepError(f"{raw} holds no picture or video, or only overlays of gazeprep's own")
+        if table := next(iter(Listing(raw).files_like(r".*\.([ct]sv|xlsx)").values()), None):
             log.warning("%s is read without labels. If %s holds them, name that file instead.", raw, table.name)
     elif not raw.exists():
-        raise GazeprepError(f"{raw} does not exist. Name a CSV file, a folder, a picture or a video.")
+        raise GazeprepError(f"{raw} does not exist. Name a table, a folder, a picture or a video.")
     elif not raw.is_file() or not (is_media(raw.name) or raw.suffix.lower() in _TABLES):
-        raise GazeprepError(f'{raw} is not a CSV file, a picture or a video. Save a spreadsheet as "CSV UTF-8".')
-
-
-def _probe(path: Path, hints: Path | None) -> tuple[list[Size] | None, Array, MediaError | None]:
-    """A video's upright stored and shown size and its frame times, or why it has none. `hints` spare a whole read."""
-    stamp = stamp_of(path.stat()) if hints and os.path.isfile(path) else 0  # noqa: PTH113
-    hint = hints / f"{__version__}-{stamp:016x}.npz" if hints and stamp else None
-    with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile):
-        if hint:
-            with np.load(hint) as saved:
-                return [(width, height) for width, height in saved["sizes"].tolist()], saved["times"], None
-    try:
-        header, times = probe_video(path)
-    except MediaError as error:
-        return None, np.empty(0), error
-    with suppress(OSError):  # the cache may be read-only
-        if hint:
-            hint.parent.mkdir(exist_ok=True)
-            np.savez(hint, sizes=[header.size, header.shown_size], times=times)
-    return [header.size, header.shown_size], times, None
-
-
-def _names(cells: Iterable[str], default: str) -> Array:
-    field = cache(key_field)
-    return np.array([field(cell) or default for cell in cells], object)
-
-
-def _numbered(items: Iterable[object]) -> Array:
-    """A number for each item, equal for equal items."""
-    numbers: dict[object, int] = {}
-    return np.array([numbers.setdefault(item, len(numbers)) for item in items])
-
-
-def _rows_by_value(values: Iterable[str]) -> dict[str, Array]:
-    rows = defaultdict(list)
-    for row, value in enumerate(values):
-        rows[value].append(row)
-    return {value: np.array(members) for value, members in rows.items()}
+        raise GazeprepError(f"{raw} is not a picture, a video or a table ({', '.join(_TABLES)})")
+    elif is_overlay(raw.name):
+        raise GazeprepError(f"{raw} is an overlay of gazeprep's own, with its predictions drawn on the faces")
 
 
 READER = Custom
