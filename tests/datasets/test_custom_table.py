@@ -95,6 +95,7 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
         ("path,k4\na.jpg,0.1", "lens model"),
         ("path,k1,k2,p1,p2\na.jpg,0,0,0,0", "lacks fx"),
         ("path,subject\na.jpg,ann\nb.jpg,", "line 3 has no subject"),
+        ("path,subject\na.jpg,Zoë\nb.jpg,zoe\u0308", "line 3: .* look like one person"),
         ("path,subject,split\na.jpg,ann,\nb.jpg,bo,test", "line 2 has no split"),
         ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,fisheye", "fisheye_k1"),
         ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,eucm", "the model eucm"),

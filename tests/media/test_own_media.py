@@ -135,7 +135,7 @@ def test_marks_land_in_pictures_of_10_to_16_bits(tmp_path, run_build):
 
 
 def build_boxes(folder, run_build, rows, **options):
-    table = write_table(folder / "labels.csv", [row | BOX for row in rows])
+    table = write_table(folder / "labels.csv", [BOX | row for row in rows])
     return gazeprep.open_store(run_build(table, dataset="custom", mode="crop", **options))
 
 
@@ -196,7 +196,8 @@ def test_colours_are_those_that_players_show(tmp_path, run_build):
     writer.release()
     with VideoWriter(tmp_path / "ours.mp4", (1280, 720)) as ours:
         ours.write(picture)
-    rows = [{"path": name, "frame": 0} for name in (*names, "opencv.mp4", "ours.mp4")]
+    box = {"box_x2": 148, "box_y2": 140}
+    rows = [{"path": name, "frame": 0} | box for name in (*names, "opencv.mp4", "ours.mp4")]
     store = build_boxes(tmp_path, run_build, rows)
     for name, image in zip(store["recording"][:], store["crop/image"][:], strict=True):
         assert image[9, 9] == pytest.approx(colour, abs=4.5), name

@@ -1,6 +1,7 @@
 """The subject, camera and split of each row: from its cells, or the subject from its file's name."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -39,7 +40,7 @@ def name_columns(sheet: Sheet, media: Array, sound: Array, subject_from: str | N
         subject_from: The option of that name.
 
     Raises:
-        BadFile: Only some rows have a subject or a split.
+        BadFile: Only some rows have a subject or a split, or one subject is spelt in two ways.
         UsageError: `subject_from` does not apply.
     """
     for title in ("subject", "split"):
@@ -55,6 +56,13 @@ def name_columns(sheet: Sheet, media: Array, sound: Array, subject_from: str | N
         if (sheet.columns.get("subject", np.array([""])) != "").any():
             raise UsageError(f"{sheet.path} has a column subject, so --subject-from does not apply")
         columns["subject"][sound] = key_fields(subject_in(name, subject_from, sheet.path) for name in media[sound])
+    spellings: dict[str, str] = {}
+    for subject in dict.fromkeys(columns["subject"][sound]):
+        other = spellings.setdefault(unicodedata.normalize("NFKC", subject).casefold(), subject)
+        if other != subject:  # one person under two names could be both trained and tested on
+            line = sheet.lines[(columns["subject"] == subject).argmax()]
+            detail = f"the subjects {other!a} and {subject!a} look like one person. Spell them alike, or further apart."
+            raise BadFile(sheet.path, f"line {line}: {detail}" if line else detail)
     return columns
 
 
