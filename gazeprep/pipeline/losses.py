@@ -13,6 +13,7 @@ from gazeprep.options import BuildOptions
 from gazeprep.pipeline.plan import NONE, Donor, Plan
 from gazeprep.pipeline.reuse import can_give
 from gazeprep.pipeline.survey import Survey
+from gazeprep.problems import Problem
 from gazeprep.status import Status
 from gazeprep.store.inventory import describe, has_content, other_media
 
@@ -162,14 +163,15 @@ def _refusal(old: Donor, lost: Array, release: Release, can_stay: bool) -> str:
     return f"{holder} has {len(rows)} rows that {release.root} can no longer give:{describe(rows)}{advice}"
 
 
-def require_no_spoilt_rows(plan: Plan, statuses: Array, here: Donor) -> None:
+def require_no_spoilt_rows(plan: Plan, statuses: Array, problems: list[Problem], here: Donor) -> None:
     """Refuse to trade rows for a note that their media are damaged. `statuses` are the planned rows', as made."""
     made = plan.rows[["key", "status"]].copy()
     made["status"] = statuses
     spoilt = here.rows[has_content(here.rows) & np.isin(here.rows["key"], made["key"][~has_content(made)])]
     if len(spoilt):
+        example = "".join(f"\nFor one, {problem}" for problem in problems[:1])
         raise GazeprepError(
             f"{here.store.path} has {len(spoilt)} good rows whose media are now damaged:{describe(spoilt)}Restore "
             "those files, or delete them and add --keep-missing. --drop-missing gives up these rows, and any others "
-            "whose raw data are gone."
+            f"whose raw data are gone.{example}"
         )

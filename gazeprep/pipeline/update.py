@@ -139,7 +139,7 @@ class Update:
             workspace.discard(records)
             raise GazeprepError(failure)
         if destination.current and not destination.options.drop_missing:
-            require_no_spoilt_rows(plan, assembly.rows["status"], destination.current)
+            require_no_spoilt_rows(plan, assembly.rows["status"], assembly.problems, destination.current)
         attrs = replace(assembly.attrs, complete=True, id=assembly.attrs.content_hash)
         destination.stamps.add(plan.rows)
         destination.stamps.add(assembly.rows)

@@ -190,7 +190,7 @@ def plug_in(tmp_path, monkeypatch):
 
 def test_a_plug_in_has_a_manifest_options_a_layout_and_a_check(plug_in, tmp_path):
     assert load_manifest("desk").protocols["half"].folds == (("Bo",),)
-    assert dataset_options().keys() == {"annotations", "calibration", "delay", "fov"}
+    assert dataset_options().keys() == {"annotations", "calibration", "delay", "fov", "name", "screen", "subject_from"}
     assert "desk.reader" not in sys.modules
 
     raw = tmp_path / "raw"
@@ -226,7 +226,10 @@ def test_a_dataset_that_is_not_installed_has_no_manifest():
 
 def test_manifests_are_read_without_numpy():
     program = "import sys, gazeprep.datasets.manifest as m; print(*m.dataset_options(), 'numpy' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "fov calibration annotations False\n"
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], text=True)
+        == "fov calibration screen name subject_from annotations False\n"
+    )
 
 
 def test_a_looping_link_is_a_bad_file_and_not_a_failing_disk(tmp_path):
