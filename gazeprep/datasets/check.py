@@ -1,7 +1,7 @@
 """Checking a raw release before the long job: what is there, what is damaged, and whether its geometry adds up."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -10,8 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.archives import shared_indexes
 from gazeprep._util.file_errors import BadFile
 from gazeprep._util.progress import progress_bar
+from gazeprep._util.threads import in_threads
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.manifest import dataset_options, find_manifest
 from gazeprep.datasets.registry import make_selection, open_release
@@ -22,6 +24,7 @@ from gazeprep.media.headers import MediaError
 from gazeprep.media.video_index import video_length
 
 _SHOWN = 10  # lines of each kind in the text; the JSON has them all
+_MOST_THREADS = 8
 _SLACK = 2  # frames by which a video may outlast a table that does not state its length
 
 
@@ -161,9 +164,13 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
     release.require_labels(fits_origin=True)
     release.slow_checks = True
     result = CheckResult(dataset, release.card()["title"], release.root, release.selection, release.patch_size)
-    sources = progress_bar("checking", None, "files", items=release.sources())
-    for _, group in groupby(sources, key=lambda source: source.prefix[:1]):
-        result.subjects += _check_sources(release, list(group), result)
+    with shared_indexes(release.root):
+        if packed := release.packed_subjects():
+            entered = in_threads(Listing, packed, min(os.cpu_count() or 1, _MOST_THREADS))
+            deque(progress_bar("indexing", len(packed), "subjects", items=entered), maxlen=0)
+        sources = progress_bar("checking", None, "files", items=release.sources())
+        for _, group in groupby(sources, key=lambda source: source.prefix[:1]):
+            result.subjects += _check_sources(release, list(group), result)
     present = [report.subject for report in result.subjects]
     expected = release.expected_subjects()
     if expected is not None:

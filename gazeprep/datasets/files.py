@@ -3,21 +3,21 @@
 import os
 import re
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
+from gazeprep._util.archives import folder_entries
 from gazeprep._util.file_errors import BadFile, opening
 
 
-def visible_entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str]]:
-    """A folder's entries, sorted by name, without the hidden ones.
+def visible_entries(folder: Path, limit: int | None = None) -> list[Any]:
+    """A folder's `folder_entries`, sorted by name, without the hidden ones.
 
     Args:
         folder: The folder to list.
         limit: The most entries to look at.
     """
-    with os.scandir(folder) as scan:
-        entries = sorted(islice(scan, limit), key=lambda entry: entry.name)
+    entries = sorted(folder_entries(folder, limit), key=lambda entry: entry.name)
     return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
 
 

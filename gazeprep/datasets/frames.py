@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gazeprep._util.archives import stat_of
 from gazeprep._util.arrays import Array, span_starts
 from gazeprep.datasets.table import Table
 from gazeprep.geometry.camera import is_centred
@@ -99,7 +100,7 @@ class FrameReader:
         try:
             with open_media(self._path(rows)) as file:
                 # Before the read, so that a write in between makes the stamp out of date and not the digest.
-                stat = os.fstat(file.fileno())
+                stat = stat_of(file)
                 stamp = self._note_file(rows, stat)
                 if kind.loaded_whole:
                     if stat.st_size > MAX_PICTURE_BYTES:
@@ -167,4 +168,4 @@ def _stat(path: Path) -> os.stat_result:
         return path.stat()
     except OSError:  # opening it finds another letter case, and tells a bad file from a bad disk
         with open_media(path) as file:
-            return os.fstat(file.fileno())
+            return stat_of(file)

@@ -7,8 +7,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from h5py import h5d, h5f, h5p, h5s, h5t
+from h5py import h5d, h5f, h5fd, h5p, h5s, h5t
 
+from gazeprep._util.archives import in_archive
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, opening
 
@@ -58,7 +59,7 @@ class Hdf5File:
 def open_hdf5(path: Path) -> Iterator[Hdf5File]:
     """Open an HDF5 file for reading, without a lock. Raises BadFile if it is missing or damaged."""
     with _reading(path, "is not a whole HDF5 file"):
-        handle = _open(os.fsencode(path))
+        handle = _open_member(path) if in_archive(path) else _open(os.fsencode(path))
     with closing(handle):
         yield Hdf5File(path, handle)
 
@@ -70,6 +71,12 @@ def _open(name: bytes) -> h5f.FileID:
         if "locking flag" not in str(error):
             raise
         return h5f.open(name, h5f.ACC_RDONLY)  # this process has it open already, and HDF5 wants the same settings
+
+
+def _open_member(path: Path) -> h5f.FileID:
+    access = h5p.create(h5p.FILE_ACCESS)
+    access.set_fileobj_driver(h5fd.fileobj_driver, path.open("rb"))
+    return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gazeprep._util.archives import in_archive, must_be_extracted, on_disk
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.manifest import Layout, installed_manifests, load_manifest
 from gazeprep.errors import GazeprepError
@@ -59,6 +60,8 @@ def find_root(raw: Path, dataset: str) -> tuple[Path, str]:
         if len({path.resolve() for path, _ in found}) > 1:
             places = ", ".join(str(path) for path, _ in found)
             raise GazeprepError(f"{raw} holds several releases of {manifest.title}: {places}. Point --raw at one.")
+        if found and in_archive(raw) and not usable[found[0][1]].in_archives:
+            raise must_be_extracted(on_disk(raw))
         if found:
             return found[0]
     raise not_found(raw, dataset)
@@ -69,7 +72,7 @@ def not_found(raw: Path, dataset: str) -> GazeprepError:
     wanted = next(iter(load_manifest(dataset).layouts.values()))
     if raw.is_file():
         if re.fullmatch(_ARCHIVE, raw.name.lower()):
-            return GazeprepError(f"{raw} is an archive. Extract it and point --raw at the folder.")
+            return must_be_extracted(raw)
         return GazeprepError(f"{raw} is a file. Point --raw at the folder of {wanted.title}.")
     if not raw.exists():
         return GazeprepError(f"{raw} does not exist. Point --raw, or $GAZEPREP_RAW, at the folder of {wanted.title}.")
@@ -114,7 +117,9 @@ def _describe_content(raw: Path, dataset: str, wanted: Layout) -> str:
         advice = layout.refusal or f"Name the dataset {name}, or point --raw elsewhere."
         findings.append(f"{path} is {layout.title}. {advice}")
     if archives := [path for folder in folders for path in folder.files_like(_ARCHIVE).values()]:
-        findings.append(f"{archives[0]} is an archive: if it is the release, extract it first.")
+        in_place = wanted.in_archives and not in_archive(raw) and archives[0].suffix.lower() in (".zip", ".tar")
+        advice = "point --raw at it, or extract it" if in_place else "extract it first"
+        findings.append(f"{archives[0]} is an archive: if it is the release, {advice}.")
     names = [*folders[0].folders.values(), *folders[0].files.values()]
     content = f"It holds {', '.join(names[:6])}{', ...' if len(names) > 6 else ''}" if names else "It is empty"
     return " ".join(findings) or f"{content}. Point --raw at the release or at most two folders above it."

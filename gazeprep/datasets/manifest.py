@@ -61,6 +61,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # lower case, and the path of a folder ends in "/".
     patterns: tuple[str, ...]
     refusal: str = ""  # why it cannot be built, where it cannot
+    in_archives: bool = False  # whether it can be read from a zip or tar, through the methods of `Release.root`
 
 
 class Exports(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

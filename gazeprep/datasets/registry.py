@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.archives import through_archives
 from gazeprep.datasets.manifest import Manifest, find_manifest, installed_readers
 from gazeprep.datasets.release import Release, Selection
 from gazeprep.errors import UsageError
@@ -24,7 +25,8 @@ def open_release(dataset: str, raw: str | os.PathLike[str] | None, selection: Se
 
     Args:
         dataset: The name of an installed dataset.
-        raw: The release, or a folder a little above it. The default is $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
+        raw: The release, a folder a little above it, or its archive. The default is $GAZEPREP_RAW/<dataset>, else
+            raw/<dataset>.
         selection: What to read. Where the dataset has a manifest, the reader gets it checked and filled in.
 
     Raises:
@@ -34,9 +36,12 @@ def open_release(dataset: str, raw: str | os.PathLike[str] | None, selection: Se
     readers = installed_readers()
     if dataset not in readers:
         raise UsageError(f"unknown dataset {dataset!r}; choose from {', '.join(readers)}")
+    path = raw_path(dataset, raw)
     if manifest := find_manifest(dataset):
         selection = complete_selection(dataset, manifest, selection)
-    return readers[dataset].load()(raw_path(dataset, raw), selection)
+        if any(layout.in_archives for layout in manifest.layouts.values()):
+            path = through_archives(path)
+    return readers[dataset].load()(path, selection)
 
 
 def raw_path(dataset: str, raw: str | os.PathLike[str] | None) -> Path:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from gazeprep._util.archives import packed_folders
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
@@ -46,7 +47,7 @@ class Release(ABC):
     """A raw release on disk. It is sent to every worker with every task, so it stays small."""
 
     name: ClassVar[str]  # the dataset's
-    root: Path  # absolute
+    root: Path  # absolute; it may lead into an archive, if the manifest's layout allows that
     selection: Selection  # with the protocol's choices filled in
     patch_size: int | None = None  # set where the media are normalized patches, which are not undistorted
     is_partial: ClassVar[bool] = False  # whether its media hold only a region about the face, as a master does
@@ -66,6 +67,11 @@ class Release(ABC):
     def frames(self, table: Table) -> FrameReader:
         """The frames of some of its rows, with the digests of their media."""
         return FrameReader(table, self.root, with_digests=True)
+
+    def packed_subjects(self) -> list[Path]:
+        """The folders of the selected subjects that are compressed each as a whole, and are slow to enter first."""
+        subjects = self.selection.subjects
+        return [folder for folder in packed_folders(self.root) if not subjects or folder.name in subjects]
 
     def still_has(self, source: Source) -> bool:
         """Whether a source is listed as it was. If not, its bad files betray a disk that has gone away."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gazeprep._util.archives import close_archives, on_disk
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import dataset_options
 from gazeprep.datasets.registry import make_selection
@@ -18,6 +19,7 @@ from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.master import open_raw
 from gazeprep.pipeline.planner import Planner
 from gazeprep.pipeline.stamps import reader_hints
+from gazeprep.pipeline.survey import index_packed_subjects
 from gazeprep.pipeline.update import Update
 from gazeprep.recipe import Recipe
 from gazeprep.sharing.diff import diff
@@ -39,8 +41,8 @@ def build(
 
     Args:
         dataset: The name of an installed dataset, such as "mpii", or "custom" for your own data.
-        raw: The release, a folder a little above it, or a master store. The default is $GAZEPREP_RAW/<dataset>,
-            else raw/<dataset>.
+        raw: The release, a folder a little above it, its zip or tar, or a master store. The default is
+            $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
         out: The store's folder. By default it is named after the recipe, under $GAZEPREP_CACHE, else stores/.
         progress: Whether to show progress bars.
         **given: The options below, and the dataset's own, such as `fov`. For a release of normalized patches, `mode`
@@ -69,15 +71,22 @@ def build(
         here = existing_store(path, options.overwrite)
         if here and not options.overwrite:
             _require_same_recipe(here, recipe)
-        if (options.overwrite and not options.keep_missing) or not (here and here.attrs.complete):
+        needs_sources = (options.overwrite and not options.keep_missing) or not (here and here.attrs.complete)
+        if needs_sources and not release.packed_subjects():  # which only the workers can list in good time
             _require_sources(release)
         destination = Destination(workspace, here, options, verify=options.recheck)
         with connect(options.workers, options.scheduler) as cluster:
             written = workspace.folder if destination.is_writable else path
-            cluster.require([release.root, written, *([pack.detector] if pack else [])])
+            cluster.require([on_disk(release.root), written, *([pack.detector] if pack else [])])
+            if release.packed_subjects():
+                index_packed_subjects(cluster, release, progress)
+                if needs_sources:
+                    _require_sources(release)
             planner = Planner(cluster, release, destination, options, progress)
             plan = planner.plan(recipe, [] if out or options.overwrite else relatives(path, recipe))
             Update(destination, cluster, plan, release.origin, progress, release, pack).run()
+            if plan.is_packed:  # workers that outlive the build hold their last subjects
+                cluster.on_each(close_archives)
         card = info(path)
     log.log(logging.WARNING if card.bad_input else logging.INFO, "%s", card.summary())
     if beyond := max(counts.get(Status.BEYOND_MASTER.label, 0) for counts in card.failed.values()):

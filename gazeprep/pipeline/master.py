@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gazeprep._util.archives import in_archive, through_archives
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.frames import CONTENT, FrameReader
@@ -37,6 +38,9 @@ def open_raw(dataset: str, raw: PathLike | None, selection: Selection) -> Releas
 
 
 def _is_packed_store(path: Path) -> bool:
+    inside = through_archives(path)
+    if in_archive(inside) and not (inside / "zarr.json").exists():  # Store would list millions of members
+        return False
     try:
         return bool(Store(path))
     except StoreError as error:

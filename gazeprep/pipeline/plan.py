@@ -63,6 +63,7 @@ class Plan:
     donors: list[Donor] = field(default_factory=list)
     log: Log = field(default_factory=Log)  # of the annotations
     video_frames: int = 0  # how many lie between the first and the last row of each video
+    is_packed: bool = False  # whether each source's media are decompressed as a whole
     made_from: str = ""  # the content hash of the store that is being converted
     chosen_shard_size: int | None = None
 

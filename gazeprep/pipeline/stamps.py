@@ -5,12 +5,13 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from gazeprep._util.archives import shared_indexes
 from gazeprep._util.arrays import Array, lookup
 from gazeprep._util.durable import publish, write_file
 from gazeprep._util.outputs import starts_with
@@ -79,7 +80,10 @@ def reader_hints(release: Release, store: Path) -> Iterator[None]:
     """Give the reader a folder beside the store for its own hints. They go if the build leaves no store."""
     folder = release.hints = store.with_name(f".{store.name}.gazeprep-hints")
     try:
-        yield
+        with shared_indexes(release.root, folder / "archive"):
+            yield
     finally:
+        with suppress(OSError):
+            folder.rmdir()  # if nothing was worth keeping
         if not store.exists():
             shutil.rmtree(folder, ignore_errors=True)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -45,6 +46,18 @@ class Survey:
     contradicted: int = 0  # rows lost to failed self-checks
 
 
+def index_packed_subjects(workers: Workers, release: Release, progress: bool) -> None:
+    """Have the workers enter the subjects that are compressed in an archive, before the driver lists them."""
+    packed = release.packed_subjects()
+    with progress_bar("indexing", len(packed), "subjects", progress) as bar:
+        for _ in workers.map(_enter, None, packed):
+            bar.update(1)
+
+
+def _enter(_: None, folder: Path) -> bool:
+    return folder.is_dir()
+
+
 def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool, progress: bool) -> Survey:
     """Read all of a release's selected annotations; `with_stamps`, also ask the file system about each media file."""
     sources = release.sources()
@@ -61,6 +74,7 @@ def survey(workers: Workers, release: Release, recipe: Recipe, with_stamps: bool
 def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Survey:
     rows = new_rows(sum(len(one.rows) for one in surveyed))
     plan = Plan(recipe, revisions_for(recipe, release.revision), release.card(), rows, {})
+    plan.is_packed = bool(release.packed_subjects())
     result = Survey(plan, set(), [])
     skipped: dict[str, Counter[str]] = defaultdict(Counter)
     start = 0

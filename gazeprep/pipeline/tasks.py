@@ -18,6 +18,8 @@ _STILLS_PER_TASK = 256
 # A task that starts within a video decodes up to one group of pictures again, so it should span many.
 _FRAMES_PER_TASK, _FEWEST_FRAMES = 4000, 500
 _MOST_ROWS = 4096
+# Two tasks that share a compressed subject both decompress it, so each should span many.
+_PACKED_ROWS_PER_TASK, _FEWEST_PACKED_SOURCES = 16384, 4
 _SENT = ["digest", "label_digest", "media_digest", "source", "source_row", "donor", "donor_row", "action"]
 _last_table: dict[tuple[str, Source], Table] = {}
 
@@ -70,6 +72,9 @@ def divide(plan: Plan, indices: Array, unit: int, workers: int) -> list[Task]:
     if frames_per_row > 0.5:
         most = min(_FRAMES_PER_TASK / frames_per_row, _MOST_ROWS)
         fewest = min(_FEWEST_FRAMES / frames_per_row, len(indices) / workers)
+    if plan.is_packed and plan.sources:
+        most = _PACKED_ROWS_PER_TASK
+        fewest = min(_FEWEST_PACKED_SOURCES * len(plan.rows) / len(plan.sources), len(indices) / workers)
     tasks, start = [], 0
     while start < len(indices):
         share = (len(indices) - start) / (2 * workers - 1)

@@ -1,6 +1,7 @@
 """From a store's rows back to the frames they were cut from."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def raw_pictures(
         return {}
     row_of = dict(zip(store.read("key", rows), rows.tolist(), strict=True))
     pictures = {}
+    if release.packed_subjects():  # listing one decompresses it
+        release.selection = replace(release.selection, subjects=tuple(set(store.read("subject", rows))))
     for source in release.sources():
         prefix = "/".join((recipe.name, *source.prefix, ""))
         if not any(key.startswith(prefix) for key in row_of):

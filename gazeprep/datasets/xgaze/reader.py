@@ -7,6 +7,7 @@ annotated_patches.py    the patches, with the annotations and calibration beside
 
 from pathlib import Path
 
+from gazeprep._util.archives import in_archive, must_be_extracted, on_disk
 from gazeprep.datasets.files import Listing, holds_pictures, locate
 from gazeprep.datasets.layouts import find_root, has_layout, walk
 from gazeprep.datasets.manifest import load_manifest
@@ -27,6 +28,8 @@ def open_xgaze(raw: Path, selection: Selection) -> Release:
     if not any(holds_pictures(subject, r"frame\d+") for subject in subjects):
         for level in walk(root):
             if patches := [it.path for it in level if has_layout(it, load_manifest(XGaze.name).layouts["patches"])]:
+                if in_archive(root):
+                    raise must_be_extracted(on_disk(root))
                 return XGazeAnnotatedPatches(root, selection, patches[-1])  # of xgaze_224 and xgaze_448, the finer
     return XGaze(root, selection)
 
