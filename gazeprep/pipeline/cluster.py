@@ -6,6 +6,7 @@ import signal
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from multiprocessing import resource_tracker, spawn
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from gazeprep.options import MAX_WORKERS
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_TASKS_AHEAD = 1000  # the scheduler keeps a copy of each submitted task, and a large build has ten times as many
 WORKER_BYTES = 2**30
 _LOCAL_SETTINGS = {
     "distributed.worker.multiprocessing-method": "spawn",
@@ -148,12 +150,19 @@ class Workers:
     def map(self, function: Callable[..., T], shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, T]]:
         """`function(shared, item)` for each item, started in order; (index, result) as they finish."""
         name = f"{function.__name__}-{uuid.uuid4().hex}"
-        futures = {}
+        futures, waiting = {}, enumerate(items)
+        finished = as_completed(loop=self._client.loop)
+
+        def submit(count: int) -> None:
+            for index, item in islice(waiting, count):
+                future = self._client.submit(_run, _Call(function, shared, item), key=(name, index), priority=-index)
+                futures[future] = index
+                finished.add(future)
+
         try:
-            for index, item in enumerate(items):
-                call = _Call(function, shared, item)
-                futures[self._client.submit(_run, call, key=(name, index), priority=-index)] = index
-            for future in as_completed(list(futures), loop=self._client.loop):
+            submit(max(_TASKS_AHEAD, 4 * self.count))
+            for future in finished:
+                submit(1)
                 yield futures.pop(future), future.result()
         except KilledWorker:
             raise GazeprepError(

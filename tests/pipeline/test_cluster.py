@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from gazeprep.pipeline.cluster import connect
+
 SCRIPT = """
 import os
 from multiprocessing import spawn
@@ -32,3 +34,9 @@ def test_a_local_cluster_leaves_the_callers_script_alone_and_never_runs_it(start
     result = subprocess.run([sys.executable, *start], cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
     assert (tmp_path / "starts.txt").read_text() == "__main__\n"
+
+
+def test_more_tasks_than_are_submitted_at_once_each_run_once(cluster, monkeypatch):
+    monkeypatch.setattr("gazeprep.pipeline.cluster._TASKS_AHEAD", 1)
+    with connect(None, cluster) as workers:
+        assert sorted(workers.map(pow, 2, range(30))) == [(power, 2**power) for power in range(30)]
