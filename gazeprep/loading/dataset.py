@@ -1,11 +1,12 @@
 """Stores as a map-style torch dataset."""
 
+import copy
 import logging
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
@@ -24,7 +25,7 @@ from gazeprep.loading.selection import SelectedRows, Where, choose_rows, choose_
 from gazeprep.loading.shared import SharedArray
 from gazeprep.loading.transforms import refuse_geometric, transform_images
 from gazeprep.store.reader import Store, open_store
-from gazeprep.store.schema import crc_name
+from gazeprep.store.schema import crc_name, view_of
 
 log = logging.getLogger(__name__)
 
@@ -129,10 +130,7 @@ class GazeDataset(BatchDataset):
         for store, added in zip(self.stores, self.head_zero.added_degrees, strict=True):
             if added is None and heads == "common":
                 log.warning("the head poses of %s have a zero of their own; heads='strict' leaves them out", store.path)
-        self._labels = {name: self._load(f"{view}/{name}", np.float32) for name in LABELS}
-        self._fields = {
-            name: self._load(crc_name(name) if name in sizes else name) for name in (f"{view}/image", *stored_fields)
-        }
+        self._load_labels()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("transform", "image_transform"):
@@ -186,6 +184,20 @@ class GazeDataset(BatchDataset):
             if place < len(order) and self._names(order[place : place + 1])["key"][0] == key:
                 return int(order[place])
         raise KeyError(f"no item has the key {key!r}")
+
+    def has_images(self, number: int) -> Array:
+        """For each row (rows,) of the store with this index, selected or not, whether it has an item's images."""
+        views = {view_of(array) for arrays in self._sources.values() for array in arrays}
+        return np.asarray(np.logical_and.reduce([self.stores[number].good(view) for view in views]))
+
+    def with_rows(self, rows: Sequence[Array]) -> Self:
+        """A dataset with the same options and epoch, of other `rows`: for each store, ascending ones with images."""
+        other = copy.copy(self)
+        vars(other).pop("_key_order", None)
+        pairs = zip(self.stores, rows, strict=True)
+        other._index_rows([SelectedRows(store.spans(), own, np.zeros(len(own), bool)) for store, own in pairs])
+        other._load_labels()
+        return other
 
     def read_column(self, name: str) -> Array:
         """A label array's value for each item (N, ...), not mirrored."""
@@ -282,6 +294,13 @@ class GazeDataset(BatchDataset):
                     raise StoreError(f"{store.path} has no array {name!r}; it has {names}")
                 if store.recipe.images.get(name) != self.stores[0].recipe.images.get(name):
                     raise StoreError(f"{store.path} and {self.stores[0].path} have {name} of different sizes")
+
+    def _load_labels(self) -> None:
+        """Read what the items need of the label arrays, once their rows are known."""
+        self._labels = {name: self._load(f"{self.view}/{name}", np.float32) for name in LABELS}
+        names = [name for name in (f"{self.view}/image", *self.fields) if name != _MIRRORED]
+        sizes = self.stores[0].recipe.images
+        self._fields = {name: self._load(crc_name(name) if name in sizes else name) for name in names}
 
     def _index_rows(self, selected: list[SelectedRows]) -> None:
         numbers: dict[tuple[int, str, str, str], int] = {}

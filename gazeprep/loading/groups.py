@@ -28,6 +28,8 @@ class Groups(BatchDataset):
         dataset: The `GazeDataset` of the samples.
     """
 
+    _naming_member = 0  # the place of the sample whose key looks an item up
+
     def __init__(self, dataset: GazeDataset, members: Array):
         self.dataset, self.images, self._members = dataset, dataset.images, SharedArray(members)
         self._count = len(members)
@@ -42,7 +44,11 @@ class Groups(BatchDataset):
         self.dataset.set_epoch(epoch)
 
     def index_of(self, key: str) -> int:
-        """The index of the item that starts with this key, or else of the first that holds it. KeyError for none."""
+        """The index of the item that starts with this key, or is centred on it, or else of the first that holds it.
+
+        Raises:
+            KeyError: No item holds it.
+        """
         index = int(self._item_of_sample[self.dataset.index_of(key)])
         if index < 0:
             raise KeyError(f"no item holds the key {key!r}")
@@ -75,7 +81,7 @@ class Groups(BatchDataset):
     def _item_of_sample(self) -> Array:
         members = self.members.reshape(len(self), -1)
         items = np.full(len(self.dataset), -1)
-        for column in (members.ravel(), members[:, 0]):
+        for column in (members.ravel(), members[:, self._naming_member]):
             samples, first = np.unique(column, return_index=True)
             items[samples] = first // (len(column) // len(self))
         return items
@@ -91,14 +97,20 @@ class Clips(Groups):
         dataset: A `GazeDataset`; or a `MultiView`, for clips (length, cameras, ...).
         length: The frames in a clip.
         step: The frames from the start of one clip to that of the next. With `step=length` they do not overlap.
+        centred: Whether the dataset chooses only the clips' middle frames, at `length // 2`. The frames around each
+            come from its store by their numbers, whether they are selected and labelled or not.
 
     Raises:
         GazeprepError: There is no clip of this length.
     """
 
-    def __init__(self, dataset: "GazeDataset | MultiView", length: int, step: int = 1):
+    def __init__(self, dataset: "GazeDataset | MultiView", length: int, step: int = 1, *, centred: bool = False):
         if length < 1 or step < 1:
             raise UsageError(f"length is {length} and step {step}; both must be at least 1")
+        if centred:
+            self._naming_member = length // 2
+            super().__init__(*_centred_clips(_ordered_samples(dataset, "Clips(centred=True)"), length, step))
+            return
         if isinstance(dataset, MultiView):
             samples, members, leaders = dataset.dataset, dataset.members, dataset.leaders
         else:
@@ -182,8 +194,25 @@ def _ordered_samples(dataset: object, user: str) -> GazeDataset:
     return dataset
 
 
-def _stretches(store: Store) -> Array:
-    """A number for each row (N,), which changes at each gap and each new span."""
+def _centred_clips(centres: GazeDataset, length: int, step: int) -> tuple[GazeDataset, Array]:
+    """The dataset of all the frames about every `step`th centre, and each whole clip (N, length) as indices into it."""
+    rows: list[Array] = []
+    members = []
+    for number, store in enumerate(centres.stores):
+        clips = centres.rows[::step][centres.store_index[::step] == number, None] + np.arange(length) - length // 2
+        clips = clips[(clips[:, 0] >= 0) & (clips[:, -1] < len(store))]
+        stretch = _stretches(store, by_time=False)
+        clips = clips[(stretch[clips[:, 0]] == stretch[clips[:, -1]]) & centres.has_images(number)[clips].all(axis=1)]
+        own = np.unique(clips)
+        members.append(sum(map(len, rows)) + np.searchsorted(own, clips))
+        rows.append(own)
+        if not len(own):
+            raise GazeprepError(f"no selected sample of {store.path} lies amid {length} frames without a gap")
+    return centres.with_rows(rows), np.concatenate(members)
+
+
+def _stretches(store: Store, by_time: bool = True) -> Array:
+    """A number for each row (N,), which changes at each new span, each gap in the frames and, `by_time`, each delay."""
     frame_steps, time_steps, spans = np.diff(store.read("frame")), np.diff(store.read("time")), store.spans()
     # A table may list every nth frame by itself, so the stride is taken from the rows.
     stride: dict[str, int] = {}
@@ -194,7 +223,7 @@ def _stretches(store: Store) -> Array:
     for span in spans:
         inside = slice(span.start, span.stop - 1)
         follows = frame_steps[inside] == stride.get(span.camera_id)
-        if len(usual := time_steps[inside][follows & np.isfinite(time_steps[inside])]):
+        if by_time and len(usual := time_steps[inside][follows & np.isfinite(time_steps[inside])]):
             follows &= ~(time_steps[inside] > _LOST_FRAME * np.median(usual))
         begins[span.start + 1 : span.stop] = ~follows
     return np.cumsum(begins)

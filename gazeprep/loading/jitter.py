@@ -52,13 +52,16 @@ class JitteredCrops(GazeDataset):
     ):
         if not 0 <= jitter < 1:
             raise UsageError(f"jitter is {jitter}; it must lie in [0, 1)")
+        self.jitter = jitter
         super().__init__(stores, "crop", split, subjects, labelled, transform=transform, seed=seed, **options)
+
+    def _load_labels(self) -> None:
         if stale := [name for name in self.fields if name.startswith("crop/")]:
             raise UsageError(f"the field {stale[0]!r} belongs to the stored box, not to the jittered one")
-        self.jitter = jitter
+        super()._load_labels()
         boxes = []
         for number, store in enumerate(self.stores):
-            _require_margin(store, jitter)
+            _require_margin(store, self.jitter)
             boxes.append(self._read(number, "detection/bbox" if store.recipe.square == "pad" else "crop/bbox"))
         self._inputs = {"bbox": SharedArray(np.concatenate(boxes))}
         for name in ("camera/K", "camera/head", "camera/gaze", crc_name(_CONTEXT)):
