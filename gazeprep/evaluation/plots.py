@@ -1,4 +1,4 @@
-"""Gaze error against the head's pose and the face's place in the picture."""
+"""Gaze error against the head's pose, or without one the gaze, and the face's place in the picture."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from gazeprep._util.arrays import Array
 from gazeprep.evaluation.scoring import ScoredPredictions
-from gazeprep.geometry import angle_between, head_to_pitchyaw, pitchyaw_to_head, transpose
+from gazeprep.geometry import angle_between, gaze_to_pitchyaw, head_to_pitchyaw, pitchyaw_to_head, transpose
 
 _MOST_BINS = 15
 
@@ -26,6 +26,11 @@ def covariates(scored: ScoredPredictions) -> dict[str, Array]:
         "head roll": np.arctan2(rolled[:, 1, 0], rolled[:, 0, 0]),
         "angle off the camera's axis": angle_between(ray, np.array([0, 0, 1])),
     }
+    if np.isnan(head).all():  # bins are ranges between -180° and 180°, so none averages across the seam
+        pitch, yaw = gaze_to_pitchyaw(scored.read("camera/gaze")).T
+        angles = {"gaze pitch": pitch, "gaze yaw": yaw} | {
+            name: it for name, it in angles.items() if "head" not in name
+        }
     return {name: np.degrees(values) for name, values in angles.items()}
 
 
@@ -40,10 +45,13 @@ def binned(angle: Array, error: Array) -> tuple[Array, Array, Array]:
 def plot_errors(sides: list[ScoredPredictions], path: Path) -> None:
     """Draw the gaze errors of one model, or of two, against the `covariates`, into the picture `path`."""
     figure = Figure(figsize=(13, 3.6), layout="constrained")
-    panels = figure.subplots(1, 4, sharey=True)
-    for scored in sides:
+    angles = [covariates(scored) for scored in sides]
+    titles = list(dict.fromkeys(title for own in angles for title in own))
+    panels = figure.subplots(1, len(titles), sharey=True)
+    for scored, own in zip(sides, angles, strict=True):
         label = f"{Path(scored.name).name} ({scored.frame})".replace("$", r"\$").lstrip("_")
-        for axes, (name, angle) in zip(panels, covariates(scored).items(), strict=True):
+        for name, angle in own.items():
+            axes = panels[titles.index(name)]
             axes.errorbar(
                 *binned(angle, scored.errors["gaze_degrees"].to_numpy()), marker="o", markersize=3, label=label
             )

@@ -7,6 +7,7 @@ from gazeprep._util.arrays import Array
 
 Colour = tuple[int, int, int]
 GAZE_COLOUR = (255, 214, 10)
+AWAY_COLOUR = (218, 143, 255)
 _AXES = (((1, 0, 0), (255, 69, 58)), ((0, 1, 0), (48, 209, 88)), ((0, 0, -1), (64, 156, 255)))
 _SUBPIXEL_BITS = 4
 _FAR = 2**20  # pixels; OpenCV's fixed-point coordinates overflow not far beyond
@@ -20,11 +21,11 @@ def draw_gaze(image: Array, start: Array, gaze: Array, length: float, colour: Co
         start: (2,) the pixel of the gaze's origin.
         gaze: (3,) in the frame of a camera that looks at `start`, as every view's does. Eye contact is then a dot.
         length: The arrow's length in pixels for a gaze across the line of sight.
-        colour: RGB.
+        colour: RGB. A gaze away from the camera would draw the same arrow as one toward it, and gets `AWAY_COLOUR`.
     """
     if not np.isfinite(gaze).all():
         return
-    shaft = gaze[:2] * length
+    shaft, colour = gaze[:2] * length, AWAY_COLOUR if gaze[2] > 0 else colour
     barbs = 0.2 * shaft @ np.array([[[-1, 0.5], [-0.5, -1]], [[-1, -0.5], [0.5, -1]]])
     tip = start + shaft
     _stroke(image, np.stack([start, tip, tip + barbs[0], tip, tip + barbs[1]]), colour, length / 50)

@@ -44,7 +44,8 @@ def heat_maps(store: Store, view: str) -> Iterator[HeatMap]:
         "Head pose": _by_block(store, head_to_pitchyaw, f"{view}/head"),
     }
     for title, radians in angles.items():
-        degrees = np.degrees(radians[finite_rows(radians)])
+        # In single precision, half a turn is a trifle more than 180°.
+        degrees = np.degrees(radians[finite_rows(radians)]).clip(-180, 180)
         if not len(degrees):
             continue
         reach = int(30 * max(np.ceil(np.abs(degrees).max() / 30), 1))
