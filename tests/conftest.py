@@ -48,6 +48,8 @@ def releases(tmp_path_factory):
         "xgaze": {"subjects": 3, "frames": 1, "cameras": "cam00,cam03,cam04", "scale": 0.15},
         "eyediap": {"subjects": 2, "frames": 30, "recordings": 2},
         "eve": {"subjects": 3, "frames": 30, "cameras": 2, "scale": 0.4},
+        "gaze360": {"subjects": 3, "frames": 8},
+        "gazecapture": {"subjects": 3, "frames": 4},
     }
     root = tmp_path_factory.mktemp("releases")
     return functools.cache(lambda name: gazeprep.synthesize(name, root / name, **options[name]))

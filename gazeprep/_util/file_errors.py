@@ -61,6 +61,12 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig", errors="replace")
 
 
+def read_bytes(path: Path) -> bytes:
+    """A file's bytes. Raises BadFile as `opening` does."""
+    with opening(path):
+        return path.read_bytes()
+
+
 def read_user_text(path: Path) -> str:
     """The text of a file that a person saved as UTF-8, UTF-16 or Western Windows text, with "\\n" line ends.
 

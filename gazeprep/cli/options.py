@@ -51,13 +51,25 @@ class DatasetCommand(click.Command):
     @cached_property
     def _own_options(self) -> list[click.Parameter]:
         self.epilog = f"DATASET is one of {', '.join(installed_readers())}."
-        flags = (_flag(name, it.declaration()) for name, it in dataset_options().items())
-        return [click.Option([flag], **settings) for flag, settings in flags]
+        return _dataset_flags()
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         """The command's parameters, with the datasets' options before `--help`."""
         *common, help_option = super().get_params(ctx)
         return [*common, *self._own_options, help_option]
+
+
+class DatasetFilesCommand(DatasetCommand):
+    """A command on a store that takes those of the datasets' own options that name a file, which no store keeps."""
+
+    @cached_property
+    def _own_options(self) -> list[click.Parameter]:
+        return _dataset_flags("path")
+
+
+def _dataset_flags(type: str | None = None) -> list[click.Parameter]:
+    flags = (_flag(name, it.declaration()) for name, it in dataset_options(type).items())
+    return [click.Option([flag], **settings) for flag, settings in flags]
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

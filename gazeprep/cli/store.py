@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import gazeprep
-from gazeprep.cli.options import given, json_option, raw_option, show
+from gazeprep.cli.options import DatasetFilesCommand, given, json_option, raw_option, show
 
 
 @click.command()
@@ -27,11 +27,10 @@ def verify(store: str, as_json: bool) -> None:
     raise SystemExit(0 if verdict.ok else 1)
 
 
-@click.command()
+@click.command(cls=DatasetFilesCommand)
 @click.argument("store")
 @click.option("--out", metavar="FILE", help="The page, if it is not to lie beside the store.")
 @raw_option
-@click.option("--calibration", metavar="FILE", help="Own media: the calibration file that the store was built with.")
 @json_option
 def report(store: str, as_json: bool, **values: Any) -> None:
     """Write one self-contained HTML page about a store."""

@@ -20,7 +20,7 @@ class Account:
     Every mask and array that the methods take has one entry for each frame.
 
     Args:
-        root: The release's root, which problems name their files relative to.
+        root: The release's root, which problems name their files relative to. A file outside it goes by its name.
         frames: How many frames the source lists.
 
     Attributes:
@@ -67,7 +67,8 @@ class Account:
 
     def report(self, path: Path, line: int | None, reason: str, detail: str, samples: int = 0) -> None:
         """Record a problem that costs `samples` samples, and drop nothing. The rest is as for `lose`."""
-        self.problems.append(Problem(path.relative_to(self.root).as_posix(), line, reason, detail, samples))
+        file = path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else path.name
+        self.problems.append(Problem(file, line, reason, detail, samples))
 
     def lose_faults(self, text: TextTable, rows: Array | None = None) -> None:
         """Drop the frames whose line is bad. `rows` gives each frame's row in `text`, where the two differ."""

@@ -42,8 +42,9 @@ class FrameReader:
         waited: Seconds in which there was nothing to do but wait for the disk.
     """
 
-    def __init__(self, table: Table, root: Path, with_digests: bool = False):
+    def __init__(self, table: Table, root: Path, with_digests: bool = False, size_tolerance: int = 0):
         self._table, self._root, self._with_digests = table, root, with_digests
+        self._size_tolerance = size_tolerance  # as in `Release`
         self.content = np.zeros(len(table), CONTENT)
         self.waited = 0.0
 
@@ -156,7 +157,7 @@ class FrameReader:
     def _misfit(self, row: int, size: tuple[int, int]) -> str | None:
         """Why a picture of this upright size cannot belong to the row's calibration."""
         expected = tuple(self._table["size"][row].tolist())
-        if any(expected) and expected != size:
+        if any(expected) and max(abs(expected[0] - size[0]), abs(expected[1] - size[1])) > self._size_tolerance:
             return "is {} x {}, but its calibration is for {} x {}".format(*size, *expected)
         if not any(expected) and self._table["centred"][row] and not is_centred(self._table["K"][row], size):
             return "is {} x {}, which does not fit its principal point. Was K made for another size?".format(*size)

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
-from h5py import h5d, h5f, h5fd, h5p, h5s, h5t
+from h5py import Dataset, h5d, h5f, h5fd, h5p, h5s, h5t
 
 from gazeprep._util.archives import in_archive
 from gazeprep._util.arrays import Array
@@ -53,6 +53,14 @@ class Hdf5File:
             values = np.empty(wanted, kind)
             dataset.read(h5s.ALL, h5s.ALL, values, _MEMORY_TYPES[kind])
         return values
+
+    def read_texts(self, name: str) -> list[str]:
+        """The strings of the dataset `name`, be they of fixed or of variable length."""
+        with _reading(self.path, f"{name} is missing or damaged"):
+            dataset = Dataset(h5d.open(self._handle, name.encode()))
+            if dataset.size > _MAX_VALUES // 64:
+                raise BadFile(self.path, f"{name} has shape {dataset.shape}")
+            return [bytes.decode(text, errors="replace") for text in dataset[...].ravel().tolist()]
 
 
 @contextmanager

@@ -28,7 +28,7 @@ class Protocol(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     stride: int = 1
     cameras: tuple[str, ...] = ()  # none means all
-    folds: tuple[tuple[str, ...], ...] = ()  # the held-out subjects of each fold
+    folds: tuple[tuple[str, ...], ...] = ()  # the held-out subjects of each fold; a split's name stands for its own
     rules: dict[str, Any] = {}  # further conditions on frames, which the dataset's reader applies
 
 
@@ -67,9 +67,13 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Exports(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What other programs expect of this dataset's exported files."""
 
+    view: str = "norm"  # the view that is exported unless the user names one
+    # The camera frame is aimed at the face, so GazeHub labels crops with `camera/gaze`, as it is published.
+    crops_have_camera_gaze: bool = False
     gazehub_layout: str | None = None  # whose label fields GazeHub's files have
     gazehub_subject_prefix: str = ""
-    gazehub_origin: dict[str, str] = {}  # by camera, a sample's name: a format with recording, frame and frame_from_1
+    # By camera, or "*" for any, a sample's name: a format with subject, recording, frame and frame_from_1.
+    gazehub_origin: dict[str, str] = {}
     h5_subject_prefix: str = ""
     whole_frames: bool = False  # subjects go in the order of `splits`, and rows frame by frame, each with every camera
 
@@ -89,6 +93,7 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # generic six-point face; None if unknown. Exactly: head_generic = head @ Rx(-offset), where Rx(a) is the
     # right-handed turn by a about the head's x axis; pitch is asin(head[1, 2]), positive for a face that looks up.
     head_pitch_offset_degrees: float | None = None
+    has_head_pose: bool = True  # without, only a detector can frame the normalized views
     cameras: tuple[str, ...] = ()  # none if any name may occur
     splits: dict[str, tuple[str, ...]] = {}  # each split's subjects; none if any name may occur
     split_aliases: dict[str, str] = {}  # other names, each to its split
@@ -102,6 +107,13 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     leaderboard_split: str | None = None  # the split whose predictions the dataset's evaluation server takes
     sample_lists: str | None = None  # "module:function" that reads lists of (key, mirrored) from a folder
     synth: dict[str, dict[str, Any]] = {}  # options of `synthesize` for the "demo" and for a "miniature" experiment
+
+    def folds(self, protocol: str) -> tuple[tuple[str, ...], ...]:
+        """The subjects that each fold of a protocol holds out."""
+        return tuple(
+            tuple(subject for name in fold for subject in self.splits.get(name, [name]))
+            for fold in self.protocols[protocol].folds
+        )
 
 
 def installed_readers() -> dict[str, EntryPoint]:
@@ -156,6 +168,7 @@ def installed_manifests() -> dict[str, Manifest]:
     return manifests
 
 
-def dataset_options() -> dict[str, Option]:
-    """The own options of all installed datasets, by name."""
-    return {name: option for it in installed_manifests().values() for name, option in it.options.items()}
+def dataset_options(type: str | None = None) -> dict[str, Option]:
+    """The own options of all installed datasets by name, or only those of one `type`."""
+    options = {name: option for it in installed_manifests().values() for name, option in it.options.items()}
+    return {name: option for name, option in options.items() if type in (None, option.type)}

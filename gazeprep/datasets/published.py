@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from pathlib import Path
+from typing import Any
 
 from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.layouts import find_root
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.table import Table
 
@@ -37,6 +39,11 @@ class PublishedRelease(Release):
             account = Account(self.root, 1)  # it had at least one frame
             account.lose_file(error, "unreadable_annotations")
             return account.close()
+
+    @property
+    def _rules(self) -> dict[str, Any]:
+        """The protocol's conditions on frames."""
+        return load_manifest(self.name).protocols[self.selection.protocol or ""].rules
 
     def _find_root(self, raw: Path) -> Path:
         return find_root(raw, self.name)[0]

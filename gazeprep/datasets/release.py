@@ -52,6 +52,7 @@ class Release(ABC):
     patch_size: int | None = None  # set where the media are normalized patches, which are not undistorted
     is_partial: ClassVar[bool] = False  # whether its media hold only a region about the face, as a master does
     own_data: Path | None = None  # set where the dataset's name does not tell which data: the path that was given
+    size_tolerance: ClassVar[int] = 0  # the pixels by which a picture's sides may differ from its row's `size`
     slow_checks: bool = False  # set by `check`: `read` adds the self-checks that are too slow for every build
     hints: Path | None = None  # set by `build`: a folder for what `read` learnt from media, to spare the next build
     # How many rows have a target and nothing that says where their gaze starts. A detector's fit then does.
@@ -66,7 +67,7 @@ class Release(ABC):
 
     def frames(self, table: Table) -> FrameReader:
         """The frames of some of its rows, with the digests of their media."""
-        return FrameReader(table, self.root, with_digests=True)
+        return FrameReader(table, self.root, with_digests=True, size_tolerance=self.size_tolerance)
 
     def packed_subjects(self) -> list[Path]:
         """The folders of the selected subjects that are compressed each as a whole, and are slow to enter first."""

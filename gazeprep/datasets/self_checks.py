@@ -48,6 +48,11 @@ def angle_check(name: str, where: str, a: Array, b: Array, limit: float, confirm
     return median_check(name, where, np.degrees(angle_between(a, b)), limit, "degrees", confirmed)
 
 
+def share_check(name: str, where: str, odd: Array, percent: float) -> list[Check]:
+    """Warn if more than `percent` of the frames are `odd` (frames,). The rest is as for `median_check`."""
+    return [Check(name, where, 100 * float(odd.mean()), percent, "%", False)] if len(odd) else []
+
+
 def reprojection_mm(points: Array, pixels: Array, K: Array, lens: Array) -> Array:
     """How far 3D points lie from their pixels, in millimetres, which mean the same for every camera.
 

@@ -14,7 +14,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.exports.formats import ALL_OPTIONS, FORMATS, ExportOptions
-from gazeprep.exports.samples import Faces, Samples
+from gazeprep.exports.samples import Faces, Samples, rules_of
 from gazeprep.store.reader import Store, open_store, select_spans
 from gazeprep.view_table import EYE_VIEWS
 
@@ -69,7 +69,8 @@ def export(store: PathLike | Store, out: PathLike, format: str, *, progress: boo
     """
     options = _checked_options(format, given)
     exporter = import_module(FORMATS[format].module)
-    store, view = open_store(store), options.view
+    store = open_store(store)
+    view = options.view or rules_of(store).view
     store.require_view(view)
 
     [spans] = select_spans([store], name_list(options.split), name_list(options.subjects))

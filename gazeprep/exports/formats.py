@@ -22,6 +22,7 @@ GAZEHUB_HEADERS = {
     "mpii": "Face Left Right Origin WhichEye 3DGaze 3DHead 2DGaze 2DHead Rmat Smat GazeOrigin",
     "eyediap": "Face Left Right metapath 3DGaze 3DHead 2DGaze 2DHead Rvec Svec GazeOrigin",
     "xgaze": "face gaze head origin cam_index frame_index normmat",
+    "gaze360": "Face Left Right Origin 3DGaze 2DGaze",
 }
 
 
@@ -29,7 +30,9 @@ GAZEHUB_HEADERS = {
 class ExportOptions(RowOptions):
     """The options that every format takes."""
 
-    view: str = option("norm", "The pixels, and the frame of the labels.", choices=FACE_VIEWS)
+    view: str | None = option(
+        None, "The pixels, and the frame of the labels: norm, unless the dataset's custom is crop.", choices=FACE_VIEWS
+    )
     size: int | None = option(
         None, "Resize the faces; most trainers expect 224.", limits=RecipeOptions.declared()["size"].limits
     )

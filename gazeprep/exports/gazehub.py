@@ -4,6 +4,7 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote
@@ -58,6 +59,9 @@ def _places(faces: Faces, parts: list[Part], layout: str) -> Iterator[tuple[Part
         if layout == "xgaze":
             images, labels = Path("Image", part.split), Path("Label", f"{part.split}.label")
             folders = [subject, f"{subject}/left", f"{subject}/right"]
+        elif layout == "gaze360":
+            images, labels = Path("Image"), Path("Label", f"{part.split}.label")
+            folders = [f"{part.split}/{name}" for name in ("Face", "Left", "Right")]
         else:
             # Readers take every file of a folder as a fold, so each split gets a folder of its own.
             split = part.split if several_splits else ""
@@ -76,7 +80,12 @@ def _jobs(faces: Faces, parts: list[Part], root: Path, layout: str) -> Iterator[
             (root / first_file).parent.mkdir(parents=True, exist_ok=True)
         yield from _image_jobs(faces, part, root / images, files)
 
-        fields = _xgaze_fields(faces, part, files) if layout == "xgaze" else _screen_fields(faces, part, files, layout)
+        if layout == "xgaze":
+            fields = _xgaze_fields(faces, part, files)
+        elif layout == "gaze360":
+            fields = _gaze360_fields(faces, part, files)
+        else:
+            fields = _screen_fields(faces, part, files, layout)
         _append(root / labels, fields)
         if layout == "xgaze" and part.labelled:
             swapped = {name: [",".join(pair.split(",")[::-1]) for pair in fields[name]] for name in ("gaze", "head")}
@@ -143,6 +152,14 @@ def _xgaze_fields(faces: Faces, part: Part, files: list[list[str]]) -> Fields:
     return fields | dict(zip(("left", "right"), files[1:], strict=False))
 
 
+def _gaze360_fields(faces: Faces, part: Part, files: list[list[str]]) -> Fields:
+    """The fields of Gaze360's files, whose vectors have x to the left and y up, and whose angles are yaw first."""
+    as_published = faces.view == "crop" and faces.rules.crops_have_camera_gaze
+    gaze = (replace(faces, view="camera") if as_published else faces).label("gaze", part)
+    values = [*_names(faces, part, files), _numbers(gaze * [-1, -1, 1]), _numbers(gaze_to_pitchyaw(gaze)[:, ::-1])]
+    return dict(zip(GAZEHUB_HEADERS["gaze360"].split(), values, strict=True))
+
+
 def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str) -> Fields:
     """The fields of MPIIFaceGaze's and EYEDIAP's files, whose angles are yaw first."""
     store = faces.store
@@ -155,9 +172,7 @@ def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str
     origin = scale * rotate(rotation, origin)
     origin[part.mirrored] = mirror_gaze(origin[part.mirrored])
     values = [
-        *files,
-        *[["none"] * len(part)] * (3 - len(files)),
-        [_origin_name(key, faces.rules) for key in store.read("key", part.rows)],
+        *_names(faces, part, files),
         *([["right" if flag else "left" for flag in part.mirrored]] if layout == "mpii" else []),
         _numbers(gaze),
         _numbers(matrix_to_rotvec(head)),
@@ -170,10 +185,16 @@ def _screen_fields(faces: Faces, part: Part, files: list[list[str]], layout: str
     return dict(zip(GAZEHUB_HEADERS[layout].split(), values, strict=True))
 
 
+def _names(faces: Faces, part: Part, files: list[list[str]]) -> list[list[str]]:
+    """Four fields: the pictures of the face and of both eyes, and the raw picture that they come from."""
+    origins = [_origin_name(key, faces.rules) for key in faces.store.read("key", part.rows)]
+    return [*files, *[["none"] * len(part)] * (3 - len(files)), origins]
+
+
 def _origin_name(key: str, rules: Exports) -> str:
-    _, _, recording, camera, frame = key.split("/")
-    if pattern := rules.gazehub_origin.get(camera):
-        return pattern.format(recording=recording, frame=int(frame), frame_from_1=int(frame) + 1)
+    _, subject, recording, camera, frame = key.split("/")
+    if pattern := rules.gazehub_origin.get(camera) or rules.gazehub_origin.get("*"):
+        return pattern.format(subject=subject, recording=recording, frame=int(frame), frame_from_1=int(frame) + 1)
     return quote(f"{recording}/{camera}/{frame}")
 
 

@@ -88,7 +88,7 @@ class Samples:
 
     def __init__(self, store: Store, spans: list[RowSpan], views: Sequence[str]):
         self._store, self._manifest = store, find_manifest(store.recipe.dataset)
-        self.rules = self._manifest.exports if self._manifest else Exports()
+        self.rules = rules_of(store)
         self.left_out: Counter[str] = Counter()
         present = sorted({span.camera_id for span in spans})
         self._all_cameras = self._manifest.cameras if self._manifest and self._manifest.cameras else present
@@ -164,6 +164,12 @@ class Samples:
         """By name, unless a leaderboard needs the subjects in the manifest's order."""
         official = self._manifest.splits.get(span.split, ()) if self._manifest and self.rules.whole_frames else ()
         return span.split, official.index(span.subject) if span.subject in official else len(official), span.subject
+
+
+def rules_of(store: Store) -> Exports:
+    """What other programs expect of the files of a store's dataset."""
+    manifest = find_manifest(store.recipe.dataset)
+    return manifest.exports if manifest else Exports()
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from gazeprep.geometry.camera import (
     distort,
+    intrinsics,
     intrinsics_from_fov,
     pixel_rays,
     project,
@@ -42,6 +43,7 @@ __all__ = [
     "gaze_to_pitchyaw",
     "geodesic_distance",
     "head_to_pitchyaw",
+    "intrinsics",
     "intrinsics_from_fov",
     "keypoint_box",
     "matrix_to_rotvec",

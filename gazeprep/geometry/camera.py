@@ -13,6 +13,13 @@ from gazeprep.geometry.rotations import transpose, unit
 CENTRE_TOLERANCE = 0.08  # of a side: how far from the picture's centre a real principal point may lie
 
 
+def intrinsics(focal: Array, centre: Array) -> Array:
+    """K (..., 3, 3) from the focal lengths fx, fy (..., 2) and the principal point cx, cy (..., 2), in pixels."""
+    K = np.zeros((*centre.shape[:-1], 3, 3))
+    K[..., [0, 1], [0, 1]], K[..., :2, 2], K[..., 2, 2] = focal, centre, 1
+    return K
+
+
 def intrinsics_from_fov(fov_degrees: float, width: int, height: int) -> Array:
     """K (3, 3) of a centred camera with square pixels, whose field of view spans the picture's `width` in pixels."""
     focal = width / 2 / np.tan(np.radians(fov_degrees) / 2)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gazeprep._util.archives import close_archives, on_disk
 from gazeprep._util.paths import PathLike
-from gazeprep.datasets.manifest import dataset_options
+from gazeprep.datasets.manifest import dataset_options, find_manifest
 from gazeprep.datasets.registry import make_selection
 from gazeprep.datasets.release import Release
 from gazeprep.detect.packs import with_pack
@@ -29,6 +29,7 @@ from gazeprep.store.command import options_like
 from gazeprep.store.existing import existing_store
 from gazeprep.store.reader import Store, open_store
 from gazeprep.store.workspace import Workspace
+from gazeprep.view_table import get_view
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ def build(
         progress: Whether to show progress bars.
         **given: The options below, and the dataset's own, such as `fov`. For a release of normalized patches, `mode`
             and `size` default to "norm" and the patches' size; for a master, `size` and `codec` to 448 and "jpeg".
+            For a dataset without head poses, `mode` defaults to "crop" unless there is a detector.
 
     Returns:
         The store's path.
@@ -104,6 +106,13 @@ def _open(dataset: str, raw: PathLike | None, given: dict[str, Any]) -> tuple[Re
     own = dataset_options()
     given = Recipe.defaults_of(given.get("mode")) | given
     recipe = BuildOptions.of(given, others=own).recipe(dataset)  # refuses wrong usage before any folder is read
+    if (manifest := find_manifest(dataset)) and not manifest.has_head_pose and not recipe.detects:
+        recipe = BuildOptions.of({"mode": "crop"} | given, others=own).recipe(dataset)
+        if any(get_view(name).needs_pose for name in recipe.views):
+            raise UsageError(
+                f"{manifest.title} has no head poses, which normalized faces and eyes need. Build --mode crop, or add "
+                "--detector insightface to fit them."
+            )
     selection = make_selection(**{name: given.get(name) for name in (*SelectionOptions.declared(), *own)})
     release = open_raw(dataset, raw, selection)
     if (release.is_partial or release.patch_size) and recipe.mode == "master":

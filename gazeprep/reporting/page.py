@@ -12,7 +12,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.outputs import output_file, starts_with
 from gazeprep._util.paths import PathLike
-from gazeprep.errors import GazeprepError
+from gazeprep.datasets.manifest import dataset_options
+from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.reporting.pictures import face_views, spread_rows, view_picture
 from gazeprep.reporting.raw_frames import raw_pictures
 from gazeprep.reporting.statistics import group_counts, heat_maps, least_plausible
@@ -31,7 +32,7 @@ def report(
     out: PathLike | None = None,
     *,
     raw: PathLike | None = None,
-    calibration: PathLike | None = None,
+    **files: PathLike | None,
 ) -> Path:
     """Write one self-contained HTML page about a store.
 
@@ -39,15 +40,17 @@ def report(
         store: The store, or its path.
         out: The page; by default NAME.report.html beside the store.
         raw: The release, to show raw frames. By default the usual raw location, if the release is there.
-        calibration: The calibration file that a custom store was built with.
+        **files: Those that the dataset's own options named when the store was built, such as `calibration`.
 
     Returns:
         The page's path.
     """
+    if unknown := files.keys() - dataset_options("path").keys():
+        raise UsageError(f"report has no option {min(unknown)}")
     store = open_store(store)
     file = out or store.path.with_name(f"{store.path.stem}.report.html")
     with output_file(file, "report", recognize=_is_report, ledger=False) as output:
-        output.draft(output.main).write_bytes(render_page(store, raw, calibration))
+        output.draft(output.main).write_bytes(render_page(store, raw, **files))
     return output.path
 
 
@@ -56,11 +59,11 @@ def _is_report(file: Path) -> bool:
     return starts_with(file, _MARK, within=1024) or not file.stat().st_size
 
 
-def render_page(store: Store, raw: PathLike | None, calibration: PathLike | None = None) -> bytes:
+def render_page(store: Store, raw: PathLike | None, **files: PathLike | None) -> bytes:
     """The page that `report` writes."""
     good = {view: store.good(view) for view in store.views}
     faces, rows = face_views(store), spread_rows(store, _SAMPLES)
-    frames = _raw_frames(store, rows, raw, calibration)
+    frames = _raw_frames(store, rows, raw, files)
 
     def sample(row: int, views: list[str] | tuple[str, ...]) -> dict[str, Any]:
         widths = {view: _FACE_WIDTH if view in faces else _EYE_WIDTH for view in views if good[view][row]}
@@ -88,9 +91,9 @@ def render_page(store: Store, raw: PathLike | None, calibration: PathLike | None
     return page.encode(errors="replace")
 
 
-def _raw_frames(store: Store, rows: Array, raw: PathLike | None, calibration: PathLike | None) -> dict[int, Array]:
+def _raw_frames(store: Store, rows: Array, raw: PathLike | None, files: dict[str, Any]) -> dict[int, Array]:
     try:
-        frames = {} if store.recipe.prenormalized else raw_pictures(store, rows, raw, calibration, _RAW_SIDE)
+        frames = {} if store.recipe.prenormalized else raw_pictures(store, rows, raw, files, _RAW_SIDE)
     except (GazeprepError, OSError):
         if raw is not None:
             raise

@@ -7,7 +7,6 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
-from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.table import lens_of
 from gazeprep.media.frame import Frame
@@ -19,7 +18,7 @@ from gazeprep.views.labels import annotation_arrays
 
 
 def raw_pictures(
-    store: Store, rows: Array, raw: PathLike | None, calibration: PathLike | None, side: int
+    store: Store, rows: Array, raw: PathLike | None, files: dict[str, PathLike | None], side: int
 ) -> dict[int, Array]:
     """Draw the raw frames of some rows.
 
@@ -27,14 +26,14 @@ def raw_pictures(
         store: The store.
         rows: (N,) row numbers.
         raw: The release; None for the usual location.
-        calibration: The calibration file that a custom store was built with.
+        files: Those that the dataset's own options named when the store was built, by option.
         side: Each picture's longer side in pixels.
 
     Returns:
         (H, W, 3) RGB pictures by row, for the rows that the release has with the store's own camera and gaze.
     """
     recipe = store.recipe
-    options = recipe.own_options | {"calibration": calibration}
+    options = recipe.own_options | files
     selection = make_selection(protocol=recipe.protocol, cameras=recipe.cameras, stride=recipe.stride, **options)
     release = open_release(recipe.dataset, raw, selection)
     if release.patch_size:  # ready-made patches, without their frames
@@ -57,7 +56,7 @@ def raw_pictures(
             if not all(np.allclose(found[name], value, equal_nan=True) for name, value in stored.items()):
                 continue
             lens = lens_of(found.columns)[0] if recipe.undistort else np.zeros(5)
-            [frame] = FrameReader(found, release.root)
+            [frame] = release.frames(found)
             if isinstance(frame, Frame):
                 with suppress(MediaError):
                     pictures[row] = raw_picture(store, row, IdealFrame(frame, found["K"][0], lens), side)

@@ -61,7 +61,7 @@ def folds(store: PathLike | Store) -> list[Fold]:
 def protocol_folds(store: Store) -> tuple[tuple[str, ...], ...]:
     """The held-out subjects of each fold of the store's protocol, whether or not the store has them."""
     manifest, protocol = find_manifest(store.recipe.dataset), store.recipe.protocol
-    return manifest.protocols[protocol].folds if manifest and protocol in manifest.protocols else ()
+    return manifest.folds(protocol) if manifest and protocol and protocol in manifest.protocols else ()
 
 
 def is_held_out(split: str) -> bool:

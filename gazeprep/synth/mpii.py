@@ -7,7 +7,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from scipy.io import savemat
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import matrix_to_rotvec, rotate, rotvec_to_matrix
@@ -15,14 +14,13 @@ from gazeprep.geometry.face_models import MPII_KEYPOINTS
 from gazeprep.media.writing import write_jpeg
 from gazeprep.synth import Camera, Subject, add_noise, backdrop
 from gazeprep.synth.renderer import to_camera
-from gazeprep.synth.request import Choice, Layout, Request, Task
+from gazeprep.synth.request import Choice, Layout, Request, Task, write_mat
 from gazeprep.synth.script import Screen, Script, Setup, random_script
 from gazeprep.synth.shape import FACE_CENTRE
 
 _WITH_OFF_SCREEN_TARGETS = ("p02", "p07", "p10")
 _RECTANGLE_MM = 125  # from the face's centre to where the picture turns black
 _JPEG_QUALITY = 80
-_MAT_HEADER = b"MATLAB 5.0 MAT-file, written by gazeprep synth".ljust(116)
 
 
 def _write(request: Request) -> Iterator[Task]:
@@ -80,7 +78,7 @@ def _fit_to_whole_pixels(script: Script, camera: Camera) -> tuple[Array, Script]
 
 def _write_calibration(folder: Path, camera: Camera, screen: Screen) -> None:
     leftovers = {"retval": 0.3, "rvecs": np.zeros((100, 3)), "tvecs": np.zeros((100, 3))}
-    files = {
+    files: dict[str, dict[str, object]] = {
         "Camera.mat": {"cameraMatrix": camera.K, "distCoeffs": camera.lens[None], **leftovers},
         "monitorPose.mat": {
             "rvects": matrix_to_rotvec(screen.to_room.rotation)[:, None],
@@ -95,10 +93,7 @@ def _write_calibration(folder: Path, camera: Camera, screen: Screen) -> None:
     }
     folder.mkdir(parents=True)
     for name, variables in files.items():
-        with (folder / name).open("wb") as file:
-            savemat(file, variables)
-            file.seek(0)
-            file.write(_MAT_HEADER)  # in place of scipy's, which holds the date
+        write_mat(folder / name, variables)
 
 
 def _write_picture(

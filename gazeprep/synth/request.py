@@ -1,12 +1,20 @@
 """What a synthetic release is asked to hold, and what each dataset's layout allows."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from scipy.io import savemat
 
+from gazeprep.media.writing import write_jpeg
+from gazeprep.synth.camera import Camera
+from gazeprep.synth.noise import add_noise
+from gazeprep.synth.renderer import backdrop
+from gazeprep.synth.script import Script
 from gazeprep.synth.subject import Subject
 
 Task = Callable[[], None]
@@ -83,7 +91,27 @@ class Layout:
     recordings: Choice = Choice()
 
 
+def in_turns(splits: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """The subjects of some splits, one of each in turn, so that even a small release has every split."""
+    return tuple(name for names in zip_longest(*splits.values()) for name in names if name)
+
+
+def write_picture(request: Request, path: str, script: Script, index: int, person: Subject, camera: Camera) -> None:
+    """Write frame `index` of a script in the camera's frame as a JPEG, at `path` below the release's root."""
+    rng = request.rng(path)
+    frame = script.picture(index, person, camera, backdrop(camera.size, rng))
+    write_jpeg(request.root / path, add_noise(frame, request.noise_sigma, rng), 90)
+
+
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     """Write a text file with Unix line ends, and any folders that it needs."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{line}\n" for line in lines), newline="\n")
+
+
+def write_mat(path: Path, variables: dict[str, Any]) -> None:
+    """Write a MATLAB file whose bytes do not depend on the date."""
+    with path.open("wb") as file:
+        savemat(file, variables)
+        file.seek(0)
+        file.write(b"MATLAB 5.0 MAT-file, written by gazeprep synth".ljust(116))

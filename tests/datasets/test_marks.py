@@ -12,7 +12,9 @@ from PIL import Image
 
 import gazeprep
 from support import rawfiles
-from support.marks import assert_marks_land
+from support.gaze360_files import FOCAL, write_gaze360
+from support.gazecapture_files import write_gazecapture
+from support.marks import HALF_PIXEL, assert_marks_land, centroid
 from support.rawfiles import gaze_angles
 
 
@@ -67,6 +69,28 @@ def test_eve_at_both_frame_rates(eve, tmp_path, cluster, stride):
     assert_has_b_frames(raw / "train01" / rawfiles.EVE_CLIP / "basler.mp4")
     store = build("eve", raw, tmp_path / "store", cluster, stride=stride, shard_size=4)
     assert_marks_land(store, {key: one for key, one in truth.items() if int(key.rpartition("/")[2]) % stride == 0})
+
+
+def test_gazecapture_in_all_four_orientations(tmp_path, cluster):
+    truth = write_gazecapture(tmp_path / "raw", {"00002": ("train", "iPhone 6")}, 4, pictures=True)
+    assert_marks_land(build("gazecapture", tmp_path / "raw", tmp_path / "store", cluster), truth)
+
+
+@pytest.mark.parametrize(("protocol", "aside", "limit"), [("faces", 0, HALF_PIXEL), ("full-360", 0.5, 4)])
+def test_gaze360_keeps_its_label_and_is_not_corrected_twice(tmp_path, cluster, protocol, aside, limit):
+    """The pictures were never turned toward the eyes, so 15° off a sensor's axis the marks land only nearly."""
+    recordings = {"rec_001": "train", "rec_022": "test"}
+    truth = write_gaze360(tmp_path / "raw", recordings, 3, pictures=True, aside=aside)
+    store = build("gaze360", tmp_path / "raw", tmp_path / "store", cluster, protocol=protocol)
+    assert "norm" not in store and store["key"].shape == (len(truth),)
+    for row, key in enumerate(store["key"][:]):
+        one, K = truth[key.partition("/")[2]], store["camera/K"][row].copy()
+        K[0, 0] = K[1, 1] = FOCAL  # so few targets do not give it
+        expected = one.marks @ (store["crop/warp"][row] @ K).T
+        for mark in expected[:, :2] / expected[:, 2:]:
+            assert np.linalg.norm(centroid(store["crop/image"][row], mark, 20) - mark) < limit
+        np.testing.assert_allclose(store["camera/gaze"][row], one.gaze, atol=1e-12)
+        assert np.degrees(np.arccos(store["crop/gaze"][row] @ one.gaze)) < 1.2
 
 
 def test_xgaze_patches_keep_their_rows_and_labels(tmp_path, cluster):

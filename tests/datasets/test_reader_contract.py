@@ -15,7 +15,7 @@ from gazeprep.datasets import hdf5
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.table import COLUMNS, KEY_FIELDS
 from gazeprep.errors import GazeprepError, UsageError
-from support import custom_files, rawfiles
+from support import custom_files, gaze360_files, gazecapture_files, rawfiles
 from support.reading import assert_true_to, read_all
 
 GEOMETRY = ("K", "head", "origin", "eyes")
@@ -26,6 +26,8 @@ READERS = {
     "xgaze-patches": ("xgaze", rawfiles.write_xgaze_patches, {}, ("head", "camera_to_norm")),
     "eyediap": ("eyediap", rawfiles.write_eyediap, {"stride": 1, "cameras": "vga,hd"}, GEOMETRY),
     "eve": ("eve", rawfiles.write_eve, {"stride": 1}, GEOMETRY),
+    "gaze360": ("gaze360", gaze360_files.write_gaze360, {}, ("K", "origin", "bbox")),
+    "gazecapture": ("gazecapture", gazecapture_files.write_gazecapture, {}, (*GEOMETRY, "screen")),
     "custom": ("custom", custom_files.write_custom, {}, GEOMETRY),
 }
 
@@ -141,7 +143,7 @@ def test_windows_text_and_litter_change_nothing(case, copy):
             (path / "index.html?C=M;O=A").write_text("<html>")
         else:
             path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7")
-        if path.suffix in (".txt", ".csv", ".xml"):
+        if path.suffix in (".txt", ".csv", ".xml", ".json"):
             path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n \r\n")
     shutil.copytree(copy, copy.parent / "__MACOSX")
     assert_whole(case, entrance(case.dataset, copy, 1))

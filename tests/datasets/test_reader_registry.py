@@ -79,7 +79,7 @@ def test_one_meaning_gives_one_selection(raw):
         ("eve", {"subjects": "val06"}, "val01 to val05"),
         ("eve", {"stride": 2.5}, "whole number"),
         ("eve", {"calibration": "camera.xml"}, "--calibration does not apply"),
-        ("gaze360", {}, "custom, eve, eyediap, mpii, xgaze"),
+        ("unheard-of", {}, "custom, eve, eyediap, gaze360, gazecapture, mpii, xgaze"),
     ],
 )
 def test_wrong_usage_is_reported_before_the_folder_is_looked_at(tmp_path, dataset, options, message):
@@ -190,7 +190,16 @@ def plug_in(tmp_path, monkeypatch):
 
 def test_a_plug_in_has_a_manifest_options_a_layout_and_a_check(plug_in, tmp_path):
     assert load_manifest("desk").protocols["half"].folds == (("Bo",),)
-    assert dataset_options().keys() == {"annotations", "calibration", "delay", "fov", "name", "screen", "subject_from"}
+    assert dataset_options().keys() == {
+        "annotations",
+        "calibration",
+        "delay",
+        "fov",
+        "name",
+        "screen",
+        "subject_from",
+        "supplement",
+    }
     assert "desk.reader" not in sys.modules
 
     raw = tmp_path / "raw"
@@ -215,7 +224,7 @@ def test_a_faulty_manifest_is_named_and_stops_no_other_dataset(plug_in, raw):
     with pytest.raises(GazeprepError, match=r"desk\.toml.*unknown field `fold`"):
         opened("desk", raw)
     assert opened("mpii", raw).root == raw / "mpii"
-    assert list(installed_manifests()) == ["custom", "eve", "eyediap", "mpii", "xgaze"]
+    assert list(installed_manifests()) == ["custom", "eve", "eyediap", "gaze360", "gazecapture", "mpii", "xgaze"]
 
 
 def test_a_dataset_that_is_not_installed_has_no_manifest():
@@ -228,7 +237,7 @@ def test_manifests_are_read_without_numpy():
     program = "import sys, gazeprep.datasets.manifest as m; print(*m.dataset_options(), 'numpy' in sys.modules)"
     assert (
         subprocess.check_output([sys.executable, "-c", program], text=True)
-        == "fov calibration screen name subject_from annotations False\n"
+        == "fov calibration screen name subject_from supplement annotations False\n"
     )
 
 

@@ -42,5 +42,8 @@ def assert_true_to(read, truth, lost=(), only=None):
     assert set(read.rows) == set(truth) - set(lost)
     for key, row in read.rows.items():
         for name in only or row.keys() & vars(truth[key]).keys():
+            if isinstance(row[name], str):
+                assert row[name] == getattr(truth[key], name), f"{key} {name}"
+                continue
             tolerance = 5e-6 if name in ("head", "gaze", "time", "camera_to_norm") else 2e-3
             np.testing.assert_allclose(row[name], getattr(truth[key], name), 0, tolerance, err_msg=f"{key} {name}")

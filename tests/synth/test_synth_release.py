@@ -27,12 +27,16 @@ OPTIONS = {
     "xgaze": {"subjects": "subject0000,subject0001", "frames": 1, "scale": 0.15},
     "eyediap": {"subjects": 1, "frames": 21, "cameras": "vga,hd", "scale": 0.5},
     "eve": {"subjects": "train01,test01", "frames": 18, "scale": 0.25},
+    "gaze360": {"subjects": 2, "frames": 8},
+    "gazecapture": {"subjects": 2, "frames": 4},
 }
 EVERYTHING = {
     "mpii": Selection(),
     "xgaze": Selection(),
     "eyediap": Selection(stride=1, cameras=("hd", "vga")),
     "eve": Selection(stride=1),
+    "gaze360": Selection("full-360"),
+    "gazecapture": Selection(),
 }
 
 
@@ -58,7 +62,14 @@ def contents(root):
 
 @pytest.mark.parametrize(
     ("dataset", "rows"),
-    [("mpii", 3 * 4), ("xgaze", 2 * 18), ("eyediap", 2 * 2 * (21 - 10)), ("eve", 5 * (18 - 6) + 5 * (18 - 2))],
+    [
+        ("mpii", 3 * 4),
+        ("xgaze", 2 * 18),
+        ("eyediap", 2 * 2 * (21 - 10)),
+        ("eve", 5 * (18 - 6) + 5 * (18 - 2)),
+        ("gaze360", 2 * 2 * (8 - 6)),
+        ("gazecapture", 2 * 4),
+    ],
 )
 def test_the_readers_find_nothing_wrong(raw, dataset, rows):
     tables = read_tables(dataset, raw[dataset], EVERYTHING[dataset])
@@ -76,6 +87,7 @@ def test_the_readers_find_nothing_wrong(raw, dataset, rows):
         ("xgaze", {"frames": 2, "scale": 0.2, "cameras": "cam00,cam04,cam06,cam09"}, Selection()),
         ("eyediap", {"frames": 3, "cameras": "hd", "recordings": 2}, Selection(stride=1, cameras=("hd",))),
         ("eve", {"frames": 2, "cameras": "basler,webcam_l"}, Selection(stride=1)),
+        ("gazecapture", {"frames": 8}, Selection()),
     ],
 )
 def test_the_pictures_show_pupils_where_the_readers_labels_put_them(tmp_path, dataset, options, selection):
@@ -171,7 +183,9 @@ def test_eve_keeps_two_rates_in_step_and_withholds_test_gaze(raw):
 
 @pytest.mark.parametrize("dataset", OPTIONS)
 def test_a_seed_gives_the_same_bytes_for_any_worker_count(tmp_path, dataset):
-    options = {"subjects": 1, "frames": 3, "scale": 0.1, "noise": 1} | ({} if dataset == "mpii" else {"cameras": 2})
+    options = {"subjects": 1, "frames": 3, "scale": 0.1, "noise": 1} | (
+        {"cameras": 2} if dataset in ("xgaze", "eyediap", "eve") else {}
+    )
     one, three, other = (
         contents(synthesize(dataset, tmp_path / f"{seed}-{workers}", seed=seed, workers=workers, **options))
         for seed, workers in ((0, 1), (0, 3), (1, 1))
@@ -190,7 +204,7 @@ def test_noise_gives_pictures_their_real_weight(tmp_path, dataset, least, most):
 @pytest.mark.parametrize(
     ("dataset", "options"),
     [
-        ("gaze360", {}),
+        ("unheard-of", {}),
         ("mpii", {"subjects": 0}),
         ("mpii", {"subjects": 16}),
         ("mpii", {"subjects": "p15"}),

@@ -14,7 +14,6 @@ Heads, eyes and the ball are given in a world frame, in metres; the screen's dot
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -126,10 +125,6 @@ class Eyediap(PublishedRelease):
     def _selects_recording(self, recording: str) -> bool:
         target = recording.split("_")[2]
         return self.selection.includes(_subject(recording), "all") and target in self._rules["targets"]
-
-    @property
-    def _rules(self) -> dict[str, Any]:
-        return load_manifest(self.name).protocols[self.selection.protocol or ""].rules
 
     def _read(self, source: Source) -> Table:
         subject, recording, camera_id = source.prefix

@@ -9,17 +9,17 @@ A line holds the picture's path, the screen pixel (2), six keypoints (12), the h
 translation (3), the face centre (3), the target (3) and an eye's side. 3D values are camera-frame millimetres.
 """
 
-import io
 from pathlib import Path
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.file_errors import BadFile, opening, read_text
+from gazeprep._util.file_errors import BadFile, read_bytes, read_text
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.calibration import checked_intrinsics, checked_lens, size_if_centred
 from gazeprep.datasets.files import Listing, holds_pictures, locate, pictures_in
 from gazeprep.datasets.manifest import load_manifest
+from gazeprep.datasets.matlab import mat_variables
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check, reprojection_mm
@@ -146,16 +146,9 @@ def _read_screen(calibration: Listing) -> Array:
 
 
 def _read_mat(path: Path, *names: str) -> list[Array]:
-    from scipy.io import loadmat
-
-    with opening(path):
-        content = io.BytesIO(path.read_bytes())
-    try:
-        variables = loadmat(content)
-        variables.setdefault("rvects", variables.get("rvecs", []))  # the release's readme spells it so
+    with mat_variables(path, read_bytes(path), ", ".join(names)) as variables:
+        variables.setdefault("rvects", variables.get("rvecs", np.empty(0)))  # the release's readme spells it so
         return [np.asarray(variables[name], float) for name in names]
-    except Exception as error:  # scipy raises many types for damaged bytes; the disk is no longer involved
-        raise BadFile(path, f"is not a MATLAB file with {', '.join(names)}") from error
 
 
 READER = Mpii

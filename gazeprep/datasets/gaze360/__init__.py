@@ -1,0 +1,1 @@
+"""Gaze360: its reader and its manifest."""
