@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Train on one dataset's synthetic release, and test on unseen subjects, the other three, and far off-axis faces.
+"""Train on one dataset's synthetic release, and test on unseen subjects, the other five, and far off-axis faces.
 
 Prints the table of docs/training.md. Whatever is in the folder already is used again.
 """
@@ -58,6 +58,8 @@ def measure(folder: Path, budget: Budget, scheduler: str, detector: str | None =
         "mpii": {"subjects": 5, "frames": budget.test_frames},
         "eyediap": video | {"recordings": 1},
         "eve": video | {"subjects": "val01,val02,val03,val04,val05", "cameras": 1, "scale": 0.4},
+        "gaze360": video,
+        "gazecapture": {"subjects": 5, "frames": budget.test_frames},
     }
 
     def build(dataset: str, raw: Path, name: str, **options: Any) -> Path:

@@ -1,7 +1,9 @@
 """Releases with annotations at true size, whose files are links to a few."""
 
 import csv
+import json
 import shutil
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -10,6 +12,7 @@ import numpy as np
 
 import gazeprep
 from bench.harness import Bench
+from gazeprep.datasets.gazecapture.supplement import NAME
 from gazeprep.datasets.manifest import load_manifest
 
 
@@ -48,6 +51,33 @@ def eve(bench: Bench) -> Path:
         shutil.rmtree(seed)
 
     return bench.made("eve-full", make) / "eve_dataset"
+
+
+def gazecapture(bench: Bench, subjects: int, frames: int) -> Path:
+    """Each subject has a group of their own in the supplement, and a link to one folder."""
+
+    def make(folder: Path) -> None:
+        seed, root = gazeprep.synthesize("gazecapture", folder / "seed", subjects=1, frames=20), folder / "release"
+        one, pictures = seed / "00002", [f"{frame:05d}.jpg" for frame in range(frames)]
+        for frame in range(20, frames):
+            (one / "frames" / pictures[frame]).symlink_to(pictures[frame % 20])
+        for path in one.glob("*.json"):
+            content = json.loads(path.read_text())
+            if path.stem == "info":
+                content |= {name: frames for name, value in content.items() if isinstance(value, int)}
+            elif isinstance(content, dict):
+                content = {name: np.resize(values, frames).tolist() for name, values in content.items()}
+            path.write_text(json.dumps(pictures if path.stem == "frames" else content))
+        root.mkdir()
+        with h5py.File(seed / NAME) as source, h5py.File(root / NAME, "w") as target:
+            rows = {name: values[()][np.arange(frames) % 20] for name, values in source["00002"].items()}
+            for subject in sorted(chain(*load_manifest("gazecapture").splits.values()))[:subjects]:
+                (root / subject).symlink_to(one)
+                rows["file_name"] = np.array([f"{subject}/frames/{picture}" for picture in pictures], "S")
+                for name, values in rows.items():
+                    target[f"{subject}/{name}"] = values
+
+    return bench.made(f"gazecapture-{subjects}-{frames}", make) / "release"
 
 
 def _repeat(second: Path, clip: Path, seconds: int) -> None:

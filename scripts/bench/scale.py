@@ -16,14 +16,18 @@ from bench import full_size
 from bench.harness import Bench, Table, command, measure
 from bench.inputs import release
 
+HEADER = ["Build, two workers", "Rows", "First shard, s", "In all, s", "CPU, s", "Driver, MB", "Largest worker, MB"]
+
 
 def watch(arguments: list, out: Path, stop_after: int | None = None) -> list:
-    """Seconds to the first shard and in all, and the peak MB of the driver and of a worker."""
+    """Seconds to the first shard and in all, the CPU seconds, and the peak MB of the driver and of a worker."""
     began, first, peaks = time.perf_counter(), None, [0, 0]
+    cpu: dict[int, float] = {}  # sampled, since nobody reaps the workers of a killed driver
     line = [sys.executable, "-m", "gazeprep", *map(str, arguments), "--workers", "2"]
     with psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as driver:
         while driver.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
+                cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in (driver, *driver.children())}
                 peaks[0] = max(peaks[0], driver.memory_info().rss)
                 peaks[1] = max([peaks[1], *(child.memory_info().rss for child in driver.children())])
             if first is None and any(out.glob("crop/image/c.*")):
@@ -34,12 +38,12 @@ def watch(arguments: list, out: Path, stop_after: int | None = None) -> list:
             time.sleep(0.2)
     if first is None or (driver.returncode and not stop_after):
         raise RuntimeError(f"failed: {' '.join(line)}")
-    return [first, "stopped" if stop_after else time.perf_counter() - began, *(peak // 10**6 for peak in peaks)]
+    in_all = "stopped" if stop_after else time.perf_counter() - began
+    return [first, in_all, sum(cpu.values()), *(peak // 10**6 for peak in peaks)]
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    header = ["Build, two workers", "Rows", "First shard, s", "In all, s", "Driver, MB", "Largest worker, MB"]
-    table = Table("Scale (targets: 60 s, 2,000 MB, 1,000 MB)", header)
+    table = Table("Scale (targets: 60 s, 2,000 MB, 1,000 MB)", HEADER)
     subjects, frames = bench.count(80, 2), bench.count(525, 5)
     arguments = ["build", "xgaze", "--raw", full_size.xgaze(bench, subjects, frames, 1), "--codec", "jpeg"]
     out = bench.fresh("xgaze")
@@ -61,7 +65,18 @@ def run(bench: Bench) -> Iterator[Table]:
             "EVE, all clips at 192 x 108, `--mode crop --size 16`", f"{len(gazeprep.open_store(out)):,}", *measured
         )
     yield table
+    yield planning(bench, bench.count(1474, 3))
     yield commands(bench, builds)
+
+
+def planning(bench: Bench, subjects: int) -> Table:
+    """A build of this many of GazeCapture's 1,474 subjects, at their mean length, up to its first shard."""
+    table, frames, out = Table("Planning GazeCapture (targets: 120 s, 1,000 MB)", HEADER), 1659, bench.fresh("capture")
+    raw = full_size.gazecapture(bench, subjects, frames)
+    # Small patches, or the build would first ask for hundreds of gigabytes of room.
+    arguments = ["build", "gazecapture", "--raw", raw, "--size", 16, "--codec", "jpeg", "--out", out]
+    table.add(f"{subjects:,} subjects", f"{subjects * frames:,}", *watch(arguments, out, 1))
+    return table
 
 
 def commands(bench: Bench, builds: dict[str, list]) -> Table:
@@ -90,3 +105,8 @@ def timings(bench: Bench, dataset: str, build: list) -> dict[str, float]:
         "`convert --codec jpeg`": partial(command, "convert", store, bench.fresh("converted"), "--codec", "jpeg"),
     }
     return {name: measure(job).wall for name, job in jobs.items()}
+
+
+if __name__ == "__main__":  # the planning alone: python -m bench.scale FOLDER SUBJECTS, from scripts/
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    print(planning(Bench(Path(sys.argv[1]).resolve(), None, False), int(sys.argv[2])))
