@@ -18,7 +18,7 @@ from gazeprep.datasets.files import Listing
 from gazeprep.datasets.manifest import dataset_options, find_manifest
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Selection, Source
-from gazeprep.datasets.self_checks import drop_contradicted, is_large_share
+from gazeprep.datasets.self_checks import Verdict, drop_contradicted
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.media.headers import MediaError
 from gazeprep.media.video_index import video_length
@@ -56,8 +56,7 @@ class CheckResult:
     unexpected_subjects: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
-    rows: int = 0  # that a build would plan, with or without their media
-    contradicted: int = 0  # further rows, lost to failed self-checks
+    verdict: Verdict = field(default_factory=Verdict)  # of the self-checks
     where_to_get: str = ""  # said where parts of the release are missing
 
     @property
@@ -78,7 +77,7 @@ class CheckResult:
     @property
     def ok(self) -> bool:
         """Whether a build can succeed: there are samples, and failed self-checks cost no large share."""
-        return self.samples > 0 and not is_large_share(self.contradicted, self.rows)
+        return self.samples > 0 and not self.verdict.stops
 
     def to_dict(self) -> dict[str, Any]:
         """The result as `gazeprep check --json` prints it."""
@@ -89,7 +88,7 @@ class CheckResult:
             "patch_size": self.patch_size,
             "ok": self.ok,
             "samples": self.samples,
-            "contradicted": self.contradicted,
+            "contradicted": self.verdict.contradicted,
             "where_to_get": self.where_to_get,
             "subjects": [vars(report) | {"skipped": dict(report.skipped)} for report in self.subjects],
             "missing_subjects": self.missing_subjects,
@@ -133,8 +132,8 @@ class CheckResult:
                 passed = f"{sum(check.passed for check in checks):,} of {len(checks):,}"
                 lines.append(f"  {name}: {passed}, {worst.value:.3g} {worst.unit} (limit {worst.limit:g})")
         lines += _section("Warnings", self.warnings) + _section("Failed self-checks", self.failures)
-        if is_large_share(self.contradicted, self.rows):
-            verdict = f"Failed: {self.contradicted:,} samples, more than a third, contradict the reader."
+        if self.verdict.stops:
+            verdict = f"Failed: {self.verdict}."
         else:
             verdict = f"OK: {self.samples:,} samples can be built." if self.ok else "Failed: no sample can be built."
         return "\n".join([*lines, "", verdict])
@@ -192,8 +191,7 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
         table = release.read(source)
         if source.has_pictures:
             table = drop_contradicted(table, source.file)
-            result.rows += len(table)
-            result.contradicted += table.contradicted
+            result.verdict.add(source, len(table), table.contradicted, table.checks)
             with suppress(BadFile):  # which is among the table's problems
                 whole.unannotated_pictures += release.unannotated_pictures(source)
         result.problems += table.problems

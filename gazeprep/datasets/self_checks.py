@@ -1,8 +1,11 @@
 """The readers' geometric self-checks: the measures that they share, and what a failure costs."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep.datasets.release import Source
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.geometry import angle_between, distort, project
 
@@ -18,9 +21,28 @@ def drop_contradicted(table: Table, file: str) -> Table:
     return Table(table.take(slice(0)).columns, table.skipped, [*table.problems, problem], table.checks, len(table))
 
 
-def is_large_share(contradicted: int, others: int) -> bool:
-    """Whether self-checks took more than a third of the rows, so that the reader is in doubt and a build stops."""
-    return 3 * contradicted > contradicted + others
+@dataclass
+class Verdict:
+    """What the self-checks of a release's sources add up to. `build` and `check` both go by it."""
+
+    kept: int = 0  # rows
+    contradicted: int = 0  # rows that `drop_contradicted` took
+    is_general: bool = False  # whether a check failed that is about all rows
+
+    def add(self, source: Source, kept: int, contradicted: int, checks: list[Check]) -> None:
+        """Count a source. One without a prefix is no recording, such as a part of a table, and its checks judge all."""
+        self.kept += kept
+        self.contradicted += contradicted
+        self.is_general |= not source.prefix and any(check.contradicts for check in checks)
+
+    @property
+    def stops(self) -> bool:
+        """Whether more than a third of the rows fail, so that the others are in doubt too."""
+        return self.is_general or 2 * self.contradicted > self.kept
+
+    def __str__(self) -> str:
+        share = "the rows" if self.is_general else f"{self.contradicted} of the {self.contradicted + self.kept} rows"
+        return f"{share} contradict the reader, so their labels would be wrong"
 
 
 def median_check(name: str, where: str, errors: Array, limit: float, unit: str, confirmed: bool) -> list[Check]:

@@ -10,7 +10,6 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release, Selection
-from gazeprep.datasets.self_checks import is_large_share
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
@@ -131,10 +130,9 @@ class Planner:
 
 def _require_agreement(release: Release, raw: Survey) -> None:
     contradictions = [str(check) for check in raw.failed_checks if check.confirmed]
-    if is_large_share(raw.contradicted, len(raw.plan.rows)):
+    if raw.verdict.stops:
         raise GazeprepError(
-            f"{raw.contradicted} of the {raw.contradicted + len(raw.plan.rows)} rows of {release.root} are in "
-            "recordings that contradict the reader, so labels would be wrong:\n  "
+            f"{release.root}: {raw.verdict}:\n  "
             + "\n  ".join(contradictions[:10])
             + f"\nNothing was written. `gazeprep check {release.name}` shows all; --subjects leaves some out."
         )

@@ -11,7 +11,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.progress import progress_bar
 from gazeprep.datasets.frames import CONTENT
 from gazeprep.datasets.release import Release, Source
-from gazeprep.datasets.self_checks import drop_contradicted
+from gazeprep.datasets.self_checks import Verdict, drop_contradicted
 from gazeprep.datasets.table import EXTRA, Check, Problem, Table
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.cluster import Workers
@@ -43,7 +43,7 @@ class Survey:
     plan: Plan  # to decode every row
     readable: set[tuple[str, ...]]  # the prefixes of the sources that have their annotations and pictures
     failed_checks: list[Check]
-    contradicted: int = 0  # rows lost to failed self-checks
+    verdict: Verdict = field(default_factory=Verdict)
 
 
 def index_packed_subjects(workers: Workers, release: Release, progress: bool) -> None:
@@ -89,7 +89,7 @@ def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Surv
         plan.log.problems += [replace(problem, subject=subject) for problem in one.problems]
         plan.video_frames += one.video_frames
         result.failed_checks += one.failed_checks
-        result.contradicted += one.contradicted
+        result.verdict.add(one.source, len(one.rows), one.contradicted, one.failed_checks)
         if one.source.has_pictures and (len(one.rows) or not one.problems):
             result.readable.add(one.source.prefix)
     plan.log.skipped = {subject: dict(counts) for subject, counts in skipped.items() if counts}

@@ -234,6 +234,16 @@ def test_labels_in_another_frame_are_noticed(tmp_path, change, stops, warnings):
     assert (read.stops, read.warnings) == (stops, warnings)
 
 
+def test_a_long_table_that_contradicts_itself_stops_as_a_whole(tmp_path, run_build):
+    one, cells = one_face(0)
+    backward = dict(zip(("gaze_x", "gaze_y", "gaze_z"), -one.gaze, strict=True))
+    table = write_table(tmp_path / "t.csv", [{"path": f"{index}.jpg"} | cells | backward for index in range(1000)])
+    calibration = write_calibration(tmp_path / "c.yml")
+    assert "Failed: the rows contradict" in str(gazeprep.check("custom", table, calibration=calibration))
+    with pytest.raises(GazeprepError, match=r"the rows contradict the reader[\s\S]*gaze against target"):
+        run_build(table, dataset="custom", calibration=calibration)
+
+
 def test_a_video_listed_twice_without_frames_is_refused(media):
     table = write_table(media / "t.csv", [{"path": "day 1/v.MOV", "step": step} for step in range(3)])
     with pytest.raises(GazeprepError, match=r"t\.csv: line 2: .*column frame"):
