@@ -26,24 +26,34 @@ with shared_indexes(through_archives(pathlib.Path(sys.argv[1]))):
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    folder = release(bench, "mpii")
-    writers = {"mpii.tar": _tar, "mpii.zip": _zip, "by-subject.tar": _tar_by_subject}
-    raws = {"folder": folder} | {name: bench.made(name, partial(write, folder)) for name, write in writers.items()}
-    table = Table("MPII from archives, CPU ms per sample", ["`--raw`", "Samples", "ms", "Against the folder", "Rerun"])
+    yield from (against_the_folder(bench, dataset) for dataset in ("mpii", "gazecapture"))
+    yield indexing(bench)
+
+
+def against_the_folder(bench: Bench, dataset: str) -> Table:
+    folder = release(bench, dataset)
+    writers = {"plain.tar": _tar, "deflated.zip": _zip, "by-subject.tar": _tar_by_subject}
+    raws = {"folder": folder}
+    raws |= {name: bench.made(f"{dataset}-{name}", partial(write, folder)) for name, write in writers.items()}
+    header = ["`--raw`", "Samples", "ms", "Against the folder", "Rerun"]
+    table = Table(f"{dataset} from archives, CPU ms per sample", header)
+    options = {"supplement": file for file in folder.glob("*.h5")}
     with local_cluster(1) as scheduler:
-        ours(bench, "mpii", scheduler, folder, subjects="p00")  # imports
+        ours(bench, dataset, scheduler, folder, stride=50)  # imports
         costs: dict[str, list[tuple[float, float]]] = {name: [] for name in raws}
         for _ in range(bench.count(3, 1)):  # in turns, so that a busy spell meets all alike
             for name, raw in raws.items():
-                cost, store = ours(bench, "mpii", scheduler, raw)
-                again = measure(partial(gazeprep.build, "mpii", raw, store, scheduler=scheduler, progress=False))
+                cost, store = ours(bench, dataset, scheduler, raw, **options)
+                again = partial(gazeprep.build, dataset, raw, store, scheduler=scheduler, progress=False, **options)
                 samples = len(gazeprep.open_store(store))
-                costs[name].append((1000 * cost.cpu / samples, 1000 * again.cpu / samples))
-        for name in raws:
-            first, again = min(costs[name])
-            table.add(name, samples, first, f"{first / min(costs['folder'])[0] - 1:+.0%} (target +15%)", again)
-    yield table
+                costs[name].append((1000 * cost.cpu / samples, 1000 * measure(again).cpu / samples))
+    for name in raws:
+        first, rerun = min(costs[name])
+        table.add(name, samples, first, f"{first / min(costs['folder'])[0] - 1:+.0%} (target +15%)", rerun)
+    return table
 
+
+def indexing(bench: Bench) -> Table:
     count = bench.count(2_460_000, 20_000)
     table = Table(f"Indexing {count:,} empty members", ["Archive", "CPU seconds", "Peak MB"])
     for name, write in {"many.zip": _empty_zip, "many.tar": _empty_tar}.items():
@@ -51,7 +61,7 @@ def run(bench: Bench) -> Iterator[Table]:
         program = [sys.executable, "-c", _INDEX, path]
         cost = measure(lambda: peaks.append(int(subprocess.check_output(program))))  # noqa: B023
         table.add(name, cost.cpu, peaks[0] // 1000)
-    yield table
+    return table
 
 
 def _zip(folder: Path, path: Path) -> None:

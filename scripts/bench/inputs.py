@@ -9,6 +9,7 @@ from bench.harness import Bench
 _RELEASES = {
     "xgaze": (8, 1, {"subjects": 2}),
     "mpii": (700, 10, {"subjects": 3}),
+    "gazecapture": (150, 4, {"subjects": 6}),
     "eve": (300, 20, {"subjects": 2}),
     "eyediap": (3000, 40, {"subjects": 2, "recordings": 2}),
 }

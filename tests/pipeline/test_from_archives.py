@@ -15,9 +15,19 @@ from support import rawfiles
 from support.archives import add_bytes, tarred, tarred_by_subject, zipped
 
 
+def as_gazecapture_comes(folder, path):
+    shutil.copy(folder / "GazeCapture_supplementary.h5", path.parent)
+    return tarred_by_subject(folder, path)
+
+
 @pytest.mark.parametrize(
     ("dataset", "pack", "name"),
-    [("mpii", zipped, "Data.zip"), ("xgaze", tarred, "xgaze.tar"), ("mpii", tarred_by_subject, "mpii.tar")],
+    [
+        ("xgaze", tarred, "xgaze.tar"),
+        ("gaze360", zipped, "gaze360.zip"),
+        ("gazecapture", zipped, "with-its-supplement.zip"),
+        ("gazecapture", as_gazecapture_comes, "gazecapture.tar"),
+    ],
 )
 def test_an_archive_gives_the_store_of_its_folder(
     releases, run_build, tmp_path, caplog, monkeypatch, dataset, pack, name

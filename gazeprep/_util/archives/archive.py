@@ -61,6 +61,7 @@ class Archive:
         self._file: BinaryIO | None = None
         self._lock = threading.RLock()
         self._index: Index | None = None
+        self._last_packed = b""  # the next name is most likely in the same folder
 
     @property
     def index(self) -> Index:
@@ -78,13 +79,16 @@ class Archive:
 
     def find(self, path: bytes) -> tuple["Archive", bytes, Member | None]:
         """Look a name up, also inside packed folders. Returns the archive that has it, its name there, and itself."""
-        member = self.index.find(path)
-        packed, above = member, path
-        while packed is None:
-            above = above.rpartition(b"/")[0]
-            packed = self.index.find(above)
-        if packed.kind != Kind.PACKED_FOLDER:
-            return self, path, member
+        above = self._last_packed
+        if not (above and path.startswith(above + b"/")):
+            member = self.index.find(path)
+            packed, above = member, path
+            while packed is None:
+                above = above.rpartition(b"/")[0]
+                packed = self.index.find(above)
+            if packed.kind != Kind.PACKED_FOLDER:
+                return self, path, member
+            self._last_packed = above
         with _opening:
             inner = _packed_folder(self, above)
         name = (inner.top + path[len(above) :]).lstrip(b"/")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gazeprep._util.archives import on_disk
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
@@ -41,7 +42,8 @@ class GazeCapture(PublishedRelease):
 
     def __init__(self, raw: Path, selection: Selection) -> None:
         super().__init__(raw, selection)
-        self._supplement = find_supplement(selection.options["supplement"], [self.root, self.root.parent, raw])
+        places = [self.root, self.root.parent, raw, on_disk(self.root).parent]  # the last is beside an archive
+        self._supplement = find_supplement(selection.options["supplement"], places)
 
     def sources(self) -> list[Source]:
         """One source for each subject. To choose by split or by device, each `info.json` is read."""
