@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from gazeprep._util.archives import folder_entries, in_archive
+
 PathLike = str | os.PathLike[str]
 
 
@@ -30,5 +32,7 @@ def in_any_case(path: Path) -> Path:
 @lru_cache(maxsize=16)
 def _names_by_lower_case(folder: Path, modified: int) -> dict[str, str]:
     """Kept while the folder is unchanged, since listing it for each missing file would take quadratic time."""
-    names = sorted(os.listdir(folder), reverse=True)  # noqa: PTH208  (a million paths would take gigabytes)
+    # Names alone, since a million paths would take gigabytes.
+    listed = [entry.name for entry in folder_entries(folder)] if in_archive(folder) else os.listdir(folder)  # noqa: PTH208
+    names = sorted(listed, reverse=True)
     return {name if name.islower() else name.lower(): name for name in names}

@@ -37,7 +37,7 @@ def against_the_folder(bench: Bench, dataset: str) -> Table:
     raws |= {name: bench.made(f"{dataset}-{name}", partial(write, folder)) for name, write in writers.items()}
     header = ["`--raw`", "Samples", "ms", "Against the folder", "Rerun"]
     table = Table(f"{dataset} from archives, CPU ms per sample", header)
-    options = {"supplement": file for file in folder.glob("*.h5")}
+    options = {"supplement": next(folder.glob("*.h5"), None)}  # GazeCapture's, which is in no subject's folder
     with local_cluster(1) as scheduler:
         ours(bench, dataset, scheduler, folder, stride=50)  # imports
         costs: dict[str, list[tuple[float, float]]] = {name: [] for name in raws}

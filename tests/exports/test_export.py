@@ -313,7 +313,7 @@ def test_refusals(stock, tmp_path):
     (tmp_path / "Label").write_text("mine")
     with pytest.raises(GazeprepError, match="Label exists already"):
         gazeprep.export(stock.store(), tmp_path, "gazehub", overwrite=True)
-    with pytest.raises(GazeprepError, match="no view .norm.; it has crop"):
+    with pytest.raises(GazeprepError, match=r"no view .norm.; it has crop"):
         gazeprep.export(stock.store(mode="crop", size=48), tmp_path / "out", "gazehub")
     with pytest.raises(GazeprepError, match="nothing to export"):
         gazeprep.export(stock.store("eve"), tmp_path / "out", "gazehub", split="test")
