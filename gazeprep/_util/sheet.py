@@ -1,8 +1,10 @@
 """A table as spreadsheets save it: a workbook or text, with a title above the header, empty rows or decimal commas."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -14,6 +16,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, read_user_text, reading_as
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SEPARATORS = ",;\t|"
 _HEADER_WITHIN, _ROWS_AT_ONCE = 50, 10_000
 _EMPTY = dict.fromkeys(("", "nan", "na", "n/a", "#n/a", "null"), np.nan)
 _TRUTH = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -57,6 +60,9 @@ class Sheet:
                         f"line {self.lines[cells.index(cell)]}: {name} is {cell!r}, which may mean thousands or "
                         "decimals. Write numbers with one kind of decimal mark and no thousands separator.",
                     )
+        if "_" not in "".join(cells):  # which Python allows within a number
+            with suppress(ValueError):  # plain numbers need none of `_number`'s care
+                return np.array([float(cell or "nan") for cell in cells]), np.zeros(len(cells), bool)
         values = [_number(cell, words) for cell in cells]
         return np.array(values, float), np.array([value is None for value in values], bool)
 
@@ -91,6 +97,59 @@ def read_sheet(path: Path, required: str) -> Sheet:
         if required in map(column_name, header):
             return _below_header(path, line, [cell.strip() for cell in header], records, required)
     raise BadFile(path, f"has no header with a column named {required} in its first {_HEADER_WITHIN} lines")
+
+
+def read_clean_table(path: Path, required: str, numbers: Collection[str]) -> dict[str, Array] | None:
+    """Read a text table as a program writes it, several times faster than `read_sheet`.
+
+    It is clean if line 1 is its header, each further line is one whole row, and its numbers are plain or empty.
+
+    Args:
+        path: The file.
+        required: A column of text, filled in every row.
+        numbers: The columns to read as numbers, of which it may lack any.
+
+    Returns:
+        Those columns (rows,). None for any other table, which `read_sheet` then reads, or refuses with the line.
+
+    Raises:
+        BadFile: The file is missing or too large.
+    """
+    import pandas as pd
+
+    if path.suffix.lower() in WORKBOOKS:
+        return None
+    data = read_user_text(path).rstrip("\n").encode()
+    header = io.BytesIO(data).readline().decode()
+    separator = max(_SEPARATORS, key=header.count)
+    names, rows = [column_name(cell) for cell in header.split(separator)], data.count(b"\n")
+    if required not in names or len(set(names)) < len(names):
+        return None
+    # pandas refuses a long row, but fills up a short one, cuts a cell at a NUL, and knows no thousands.
+    is_whole = data.count(separator.encode()) == (rows + 1) * (len(names) - 1)
+    if not is_whole or b"\0" in data or (separator != "," and b"," in data):
+        return None
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(data),
+            sep=separator,
+            header=None,
+            skiprows=1,
+            skipinitialspace=True,
+            dtype={at: object for at, name in enumerate(names) if name not in numbers},
+            na_values={at: ["", "nan", "NaN", "NA"] for at, name in enumerate(names) if name in numbers},
+            keep_default_na=False,
+            low_memory=False,
+        )
+    except ValueError:
+        return None
+    if frame.shape != (rows, len(names)):
+        return None
+    columns = {name: frame[at].to_numpy() for at, name in enumerate(names) if name in numbers}
+    texts = [cell.strip() for cell in frame[names.index(required)].tolist()]
+    if not all(texts) or any(column.dtype.kind not in "if" for column in columns.values()):
+        return None
+    return {required: np.array(texts, object)} | {name: column.astype(float) for name, column in columns.items()}
 
 
 def _below_header(path: Path, header_line: int, header: list[str], records: Records, required: str) -> Sheet:
@@ -128,7 +187,7 @@ def _possible_headers(path: Path) -> Iterator[tuple[int, list[str], Records]]:
         return
     lines = (match[0] for match in re.finditer(r".*\n|.+", read_user_text(path)))  # without a copy of the text
     for line, text in enumerate(islice(lines, _HEADER_WITHIN), 1):
-        for separator in sorted(",;\t|", key=text.count, reverse=True):
+        for separator in sorted(_SEPARATORS, key=text.count, reverse=True):
             cells = next(csv.reader([text[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
             yield line, cells, _text_records(path, lines, separator, line)
 

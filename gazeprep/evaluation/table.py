@@ -10,7 +10,7 @@ import pandas as pd
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
-from gazeprep._util.sheet import column_name, read_sheet
+from gazeprep._util.sheet import column_name, read_clean_table, read_sheet
 from gazeprep.datasets.custom.columns import GROUPS
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.evaluation.predictions import Predictions, PredictionSource, frame_rotations
@@ -152,6 +152,8 @@ def _read_frame(frame: pd.DataFrame) -> Columns:
 
 
 def _read_file(path: Path) -> Columns:
+    if clean := read_clean_table(path, "key", _NUMBERS):
+        return clean, lambda row: f"line {row + 2}"
     sheet = read_sheet(path, "key")
     for row, detail in sheet.misshapen.items():
         raise GazeprepError(f"{path}, line {sheet.lines[row]} has {detail}")
