@@ -1,6 +1,7 @@
 """Calibrations as tools save them: OpenCV's FileStorage, ROS, Kalibr, MATLAB, NumPy, and plain YAML, JSON or TOML."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,8 +23,6 @@ _KEYS = {
     ),
     "radial": ("radialdistortion",),
     "tangential": ("tangentialdistortion",),
-    "lens_model": ("distortionmodel", "lensmodel", "model"),
-    "camera_model": ("cameramodel",),
     "is_fisheye": ("fisheyemodel", "fisheye", "isfisheye"),
     "width": ("imagewidth", "width", "nx"),
     "height": ("imageheight", "height", "ny"),
@@ -38,6 +37,12 @@ _KEYS = {
 _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 _USUAL_MODELS = ("plumbbob", "rationalpolynomial", "radtan", "radialtangential", "brownconrady", "opencv", "none")
 _FISHEYE_MODELS = ("equidistant", "equi", "fisheye", "opencvfisheye", "kannalabrandt", "kannalabrandt4")
+_MODEL_KEYS = ("distortionmodel", "distortiontype", "lensmodel")
+# These may name a product as well, so they count only where their value sounds like a lens model.
+_VAGUE_MODEL_KEYS = ("cameramodel", "cameratype", "lenstype", "model", "modeltype", "projectiontype", "type")
+_LIKE_A_MODEL = re.compile(
+    r"fisheye|equi|kannala|omni|sphere|ucm$|scaramuzza|ftheta|division|brown|^(ds|fov|mei|atan|kb\d)$"
+)
 _KEYS_OF_OTHER_MODELS = {"xi": "omnidirectional", "mappingcoefficients": "Scaramuzza"}
 _DEEPEST_GROUP = 3
 
@@ -86,7 +91,7 @@ def _load(path: Path, stream: Any) -> Any:
     """The file's content as dictionaries, lists and arrays. No object in it is ever constructed."""
     if path.suffix.lower() == ".npz":
         with np.load(stream, allow_pickle=False) as arrays:  # poses of the board may be objects, and are not needed
-            known = {*_KEYS_OF_OTHER_MODELS, *_COEFFICIENTS, *(name for names in _KEYS.values() for name in names)}
+            known = {*_MODEL_KEYS, *_VAGUE_MODEL_KEYS, *_KEYS_OF_OTHER_MODELS, *_COEFFICIENTS}.union(*_KEYS.values())
             return {name: arrays[name] for name in arrays if _plain(name) in known}
     if path.suffix.lower() == ".mat":
         from scipy.io import loadmat
@@ -128,12 +133,19 @@ def _cameras_in(content: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
     if not isinstance(content, Mapping) or depth > _DEEPEST_GROUP:
         return
     group = {_plain(key): value for key, value in content.items()}
-    values = [group[key] for key in (*_KEYS["matrix"], "fx", *_KEYS_OF_OTHER_MODELS) if key in group]
-    if any(not isinstance(value, Mapping) or "data" in value for value in values):
+    for key in (*_KEYS["matrix"], *_KEYS["lens"]):  # such as intrinsics: {fx, fy, cx, cy}
+        if _is_group(group.get(key)):
+            group |= {_plain(inner): value for inner, value in group.pop(key).items()}
+    if any(key in group and not _is_group(group[key]) for key in (*_KEYS["matrix"], "fx", *_KEYS_OF_OTHER_MODELS)):
         yield name, group
     else:
         for key, value in content.items():
             yield from _cameras_in(value, f"{name}.{key}" if name else key, depth + 1)
+
+
+def _is_group(value: Any) -> bool:
+    """As opposed to a matrix, which FileStorage and ROS also write as a mapping."""
+    return isinstance(value, Mapping) and "data" not in value
 
 
 def _calibration(path: Path, group: dict[str, Any]) -> Calibration:
@@ -161,7 +173,7 @@ def _calibration(path: Path, group: dict[str, Any]) -> Calibration:
 def _lens(path: Path, given: dict[str, Any], group: dict[str, Any]) -> Array:
     for key in _KEYS_OF_OTHER_MODELS.keys() & group.keys():
         raise _other_model(path, _KEYS_OF_OTHER_MODELS[key])
-    models = [str(given[what]) for what in ("camera_model", "lens_model") if what in given]
+    models = _named_models(group)
     flag = str(np.squeeze(given.get("is_fisheye", 0))).lower() not in ("0", "0.0", "false", "no")
     is_fisheye = sum(is_fisheye_model(path, model) for model in models) or flag
 
@@ -175,7 +187,9 @@ def _lens(path: Path, given: dict[str, Any], group: dict[str, Any]) -> Array:
     elif "k1" in group:
         if not is_fisheye and "k4" in group and "p1" not in group:
             raise BadFile(path, "has k1 to k4 and no p1. If the lens is a fisheye, add distortion_model: fisheye.")
-        lens = _numbers([group.get(name, 0) for name in (("k1", "k2", "k3", "k4") if is_fisheye else _COEFFICIENTS)])
+        names = ("k1", "k2", "k3", "k4") if is_fisheye else _COEFFICIENTS
+        others = [name for name in _COEFFICIENTS if name not in names]  # a fisheye is refused below if it has any
+        lens = _numbers([group.get(name, 0) for name in (*names, *others)])
     else:
         lens = np.empty(0)
     if not len(lens) and "none" in map(_plain, models):
@@ -196,6 +210,18 @@ def _lens(path: Path, given: dict[str, Any], group: dict[str, Any]) -> Array:
             "Add distortion_model, as fisheye or plumb_bob.",
         )
     return full_lens(lens)
+
+
+def _named_models(group: dict[str, Any]) -> list[str]:
+    """The names that a camera's group gives to its lens model."""
+    models = []
+    for key in (*_VAGUE_MODEL_KEYS, *_MODEL_KEYS):
+        if isinstance(group.get(key), Mapping | None):
+            continue
+        model = str(group[key]).removeprefix("distortion.")  # as RealSense prints one
+        if model and (key in _MODEL_KEYS or _plain(model) in _USUAL_MODELS or _LIKE_A_MODEL.search(_plain(model))):
+            models.append(model)
+    return models
 
 
 def _extrinsics(given: dict[str, Any]) -> Array | None:

@@ -49,7 +49,13 @@ def write(path, content):
     return path
 
 
+PINHOLE = {"fx": 610.5, "fy": 604, "cx": 322.25, "cy": 236.5}
+FISH_BY_NAME = dict(zip(("k1", "k2", "k3", "k4"), FISH.tolist(), strict=True))
 FILES = [
+    ("product.json", SIZE | {"model": "Logitech C920", "camera_model": "C920", "K": K, "D": USUAL}, USUAL),
+    ("realsense.json", SIZE | PINHOLE | {"model": "distortion.brown_conrady", "coeffs": USUAL}, USUAL),
+    ("padded.json", SIZE | {"distortion_type": "fisheye", "K": K, "D": np.append(FISH, 0)}, FISH),
+    ("nested.json", SIZE | {"camera_type": "fisheye", "intrinsics": PINHOLE, "distortion": FISH_BY_NAME}, FISH),
     *((f"opencv.{end}", SIZE | {"camera_matrix": K, "dist_coeffs": USUAL[None]}, USUAL) for end in ("xml", "json")),
     *(("opencv.yml", SIZE | {"K": K, "D": ALL[:count, None]}, ALL[:count]) for count in (5, 8, 12, 14)),
     ("opencv.xml", SIZE | {"fisheye_model": 1, "camera_matrix": K, "distortion_coefficients": FISH[:, None]}, FISH),
@@ -89,6 +95,9 @@ def test_points_land_where_opencv_puts_them(tmp_path, name, content, lens):
         ("opencv.xml", {"K": K, "D": FISH, "xi": 1.1}, "the model omnidirectional"),
         ("a.mat", {"p": {"MappingCoefficients": FISH}}, "the model Scaramuzza"),
         ("a.npz", {"K": K, "D": FISH}, "may be a fisheye"),
+        ("a.json", {"K": K, "D": FISH, "model": "C920"}, "may be a fisheye"),
+        ("a.json", {"K": K, "D": USUAL, "model_type": "MEI"}, "the model MEI"),
+        ("a.json", {"K": K, "model": "fisheye", "k1": 0.1, "k2": 0, "p1": 0.02, "p2": 0}, "not the four numbers"),
         ("a.npz", {"K": np.array([{}]), "D": USUAL}, "not a readable calibration"),
         ("a.json", {"K": K}, "lacks distortion"),
         ("a.json", {"K": K, "D": ALL[:6]}, "not 4, 5, 8, 12 or 14"),
