@@ -19,6 +19,7 @@ from gazeprep.training.checkpoint import build_options, open_run
 from gazeprep.training.options import FoldOptions, InferenceOptions
 from gazeprep.training.preprocessing import Preprocessing
 from gazeprep.training.selection import choose_test_rows
+from support.own_data import paint, write_labels
 from support.training_kit import builder, constant_run, degrees_between, direction, one_thread, read_csv  # noqa: F401
 
 GAZE, HEAD = direction(0.1, -0.2), Rotation.from_rotvec([0.1, 0.2, -0.1])
@@ -80,6 +81,19 @@ def test_errors_are_in_the_camera_frame_on_unseen_subjects(run, store):
 def test_it_tells_when_test_subjects_were_trained_on(run, store):
     result = gazeprep.evaluate(run, store, fold=0)
     assert result.scores[0].trained_on == ["p00"] and "TRAINED ON test subjects p00" in str(result)
+
+
+def test_only_a_subject_of_the_same_lab_counts_as_trained_on(cluster, tmp_path):
+    yaws = {f"{yaw}.bmp": yaw for yaw in range(4)}
+    for name in yaws:
+        paint(tmp_path / name, "grey")
+    table = write_labels(tmp_path, yaws)
+    oslo, rome = (
+        gazeprep.build("custom", table, tmp_path / f"{lab}.zarr", name=lab, mode="crop", size=32, scheduler=cluster)
+        for lab in ("oslo", "rome")
+    )
+    result = gazeprep.evaluate(constant_run(oslo, tmp_path / "run"), [oslo, rome])
+    assert [(it.dataset, it.trained_on) for it in result.scores] == [("oslo", ["ann"]), ("rome", [])]
 
 
 def test_rows_left_out_are_counted_by_reason_and_unlabelled_ones_still_predicted(run, build, releases, tmp_path):
