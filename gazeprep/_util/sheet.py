@@ -53,8 +53,9 @@ class Sheet:
         """
         cells, words = self.columns[name].tolist(), _EMPTY | (_TRUTH if truth else {})
         if self._decimal_marks != {"."}:
+            own_marks = _proven_marks([self.columns[name]])  # "1,2" in another column may be a list
             for cell in filter(_THOUSANDS.fullmatch, cells):
-                if self._decimal_marks != {cell[-4]}:
+                if {cell[-4]} not in (self._decimal_marks, own_marks):
                     raise BadFile(
                         self.path,
                         f"line {self.lines[cells.index(cell)]}: {name} is {cell!r}, which may mean thousands or "
@@ -69,14 +70,9 @@ class Sheet:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks that some cell proves to be decimal. Without any comma in a number, that is the point."""
-
-        def numbers_with(mark: str) -> Iterator[str]:
-            for cells in self.columns.values():
-                yield from filter(_DECIMAL.fullmatch, cells[np.strings.find(cells, mark) >= 0])
-
-        if not any(numbers_with(",")):
+        if not any(_numbers_with(",", self.columns.values())):
             return {"."}
-        marks = {mark for mark in ",." if not all(map(_THOUSANDS.fullmatch, numbers_with(mark)))}
+        marks = _proven_marks(self.columns.values())
         return marks if "," in marks else set()
 
 
@@ -201,6 +197,15 @@ def _text_records(path: Path, lines: Iterator[str], separator: str, header_line:
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise BadFile(path, f"line {line} has a stray quotation mark or an overlong cell ({error})") from None
+
+
+def _numbers_with(mark: str, columns: Collection[Array]) -> Iterator[str]:
+    for cells in columns:
+        yield from filter(_DECIMAL.fullmatch, cells[np.strings.find(cells, mark) >= 0])
+
+
+def _proven_marks(columns: Collection[Array]) -> set[str]:
+    return {mark for mark in ",." if not all(map(_THOUSANDS.fullmatch, _numbers_with(mark, columns)))}
 
 
 def _number(cell: str, words: dict[str, float]) -> float | None:

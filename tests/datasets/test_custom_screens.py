@@ -63,6 +63,8 @@ def test_each_camera_names_its_own_screen(read, tmp_path):
         (SCREEN.replace("344, 194", "194, 344"), [(9, 9)], "width first"),
         (SCREEN.replace("172, -8", "0.172, -0.008"), [(9, 9)], "in metres"),
         (SCREEN.replace("camera", "camrea"), [(9, 9)], "camrea"),
+        (SCREEN.replace("172, -8", "960, -8"), [(9, 9)], "in pixels"),
+        (SCREEN, [(10, 10), (90, 50), (50, 90)], "percentages"),
         (SIZES, [(9, 9)], "either camera"),
         (SIZES + "rotation = [0, 180, 0]\ntranslation = [172, 8, 0]", [(9, 9)], "degrees"),
         (SIZES + "rotation = [0, 0, 0]\ntranslation = [-172, 8, 0]", [(9, 9)], "face the screen"),
@@ -73,6 +75,27 @@ def test_each_camera_names_its_own_screen(read, tmp_path):
 def test_a_screen_that_cannot_be_meant_is_refused(read, screen, pixels, cause):
     with pytest.raises(GazeprepError, match=cause):
         read(dots(*pixels), screen, "a.jpg")
+
+
+def test_a_number_that_stands_for_no_target_gives_no_label(read):
+    result = read(dots((200, 950), (1925, 100), (900, 0), (-9999, -9999)), SCREEN)
+    assert len(result.rows) == 3 and costs(result) == [("t.csv", 5, "implausible_geometry", 1)]
+
+
+def test_an_interval_under_other_names_does_not_label_the_whole_video(read):
+    row = {"onset": 0.1, "offset": 0.2, "screen_x_px": 200, "screen_y_px": 950} | ORIGIN
+    with pytest.raises(GazeprepError, match="onset and offset look like start_s and end_s"):
+        read([row], SCREEN)
+
+
+def test_an_empty_column_of_frames_or_times_chooses_nothing(read):
+    assert labels(read([{"frame": "", "time_s": 0.19, "dot": 1}])) == {4: 1}
+    assert labels(read([{"time_s": "", "dot": 1}])) == dict.fromkeys(range(8), 1)
+
+
+def test_a_calibration_on_another_machine_is_not_passed_over(read):
+    result = read([{"calibration": r"C:\lab\camera.yml", "fov_deg": 60}], path="a.jpg")
+    assert costs(result) == [("camera.yml", None, "unreadable_calibration", 1)]
 
 
 def test_intervals_label_their_frames(read):

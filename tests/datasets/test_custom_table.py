@@ -96,6 +96,7 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
         ("path,k1,k2,p1,p2\na.jpg,0,0,0,0", "lacks fx"),
         ("path,subject\na.jpg,ann\nb.jpg,", "line 3 has no subject"),
         ("path,subject\na.jpg,Zoë\nb.jpg,zoe\u0308", "line 3: .* look like one person"),
+        ("path,subject\na.jpg,01\nb.jpg,1.0", "line 3: .* look like one person"),
         ("path,subject,split\na.jpg,ann,\nb.jpg,bo,test", "line 2 has no split"),
         ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,fisheye", "fisheye_k1"),
         ("path,fx,fy,cx,cy,k1,k2,p1,p2,lens_model\na.jpg,600,600,320,240,0,0,0,0,eucm", "the model eucm"),
@@ -107,6 +108,11 @@ def test_any_numbers_in_any_dialect_come_back(read, seed):
 def test_an_ambiguous_table_is_refused_with_its_cause(read, content, message):
     with pytest.raises(GazeprepError, match=f"labels.csv: .*{message}"):
         read(content)
+
+
+def test_a_comma_in_another_column_casts_no_doubt_on_decimal_points(read):
+    result = read('path,size,areas\na.jpg,1.125,"1,2"\nb.jpg,2.5,none')
+    assert [row["extra/size"] for row in result.rows.values()] == [1.125, 2.5]
 
 
 def test_a_table_beyond_the_limit_is_refused_unread(read, tmp_path):

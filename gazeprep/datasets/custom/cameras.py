@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +17,7 @@ from gazeprep.datasets.custom.labels import face_corners
 from gazeprep.datasets.custom.media import picture_size, relative_path
 from gazeprep.datasets.custom.pixels import show_video
 from gazeprep.datasets.custom.rows import Columns, Rows
-from gazeprep.datasets.custom.screen import Screen, read_screen, require_on_screen
+from gazeprep.datasets.custom.screen import Screen, is_off_screen, read_screen, require_on_screen
 from gazeprep.datasets.files import locate
 from gazeprep.datasets.plausibility import Geometry
 from gazeprep.datasets.table import lens_columns
@@ -76,6 +76,8 @@ class Rig:
         account.lose(finite_rows(pixels) & ~finite_rows(screen), path, "no_screen", detail, rows.lines)
         if judge:
             require_on_screen(path, rows.lines, pixels, sizes)
+        detail = "the target is far off the screen. Does that number stand for none? Leave such cells empty"
+        account.lose(is_off_screen(pixels, sizes, margin=0.5), path, "implausible_geometry", detail, rows.lines)
         target = np.where(np.isnan(columns["target"]), screen_points(pixels, screen), columns["target"])
         columns |= {"screen": screen, "target": target}
 
@@ -115,6 +117,8 @@ class Rig:
                 elif file := relative_path(self.root, cell):
                     *folders, last = file.split("/")
                     yield np.flatnonzero(own), read(in_any_case(locate(self.root, *folders) / last))
+                else:
+                    raise BadFile(Path(PureWindowsPath(cell).name), "its path leads to no file on this machine")
             except BadFile as error:
                 account.lose_file(error, reason, own)
 

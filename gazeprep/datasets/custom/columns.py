@@ -53,6 +53,7 @@ _LENS_NEEDS = {
     "tilt": "prism",
 }
 KNOWN = (*TEXTS, *(name for names in GROUPS.values() for name in names))
+_INTERVAL_EDGES = (r"(\w+_)?(start|begin|onset)(_\w+)?", r"(\w+_)?(end|stop|offset|duration)(_\w+)?")
 _MAX_COLUMNS, _MAX_NAME = 256, 60
 # What people call a known column when they have not read its name.
 _MEANT = {
@@ -84,9 +85,10 @@ def checked_header(sheet: Sheet, has_screen: bool) -> Sheet:
     Raises:
         BadFile: The header would lose a label, or read it as something else.
     """
-    idle = set[str]()
-    if "frame" in sheet.columns or not any(map(is_video, sheet.columns["path"])):
-        idle |= {name for group in TIME_GROUPS for name in GROUPS[group]}
+    idle, times = set[str](), {name for group in TIME_GROUPS for name in GROUPS[group]}
+    filled = {name for name in ("frame", *times) if name in sheet.columns and (sheet.columns[name] != "").any()}
+    has_video = any(map(is_video, sheet.columns["path"]))
+    idle |= {"frame"} if has_video and filled and "frame" not in filled else times
     if not has_screen and "screen_file" not in sheet.columns:
         idle |= {"screen_file", *GROUPS["screen"]}
     if "k1" not in sheet.columns:
@@ -96,6 +98,8 @@ def checked_header(sheet: Sheet, has_screen: bool) -> Sheet:
         raise BadFile(sheet.path, f"two columns are named {min(it for it in idle if EXTRA + it in sheet.columns)}")
     sheet = replace(sheet, columns=columns)
     _check_lens(sheet)
+    if has_video:
+        _check_intervals(sheet)
     # Tables have many other columns that are named like a time.
     _check_names(sheet, idle | {"time_s", "time_ms", *GROUPS["interval_s"], *GROUPS["interval_ms"]})
     _check_groups(sheet)
@@ -108,6 +112,20 @@ def _check_lens(sheet: Sheet) -> None:
         is_fisheye |= any(is_fisheye_model(sheet.path, model) for model in set(sheet.columns[name]) - {""})
     if is_fisheye and "fisheye_k1" not in sheet.columns:
         raise BadFile(sheet.path, "seems to have a fisheye lens model. Its columns are fisheye_k1 to fisheye_k4.")
+
+
+def _check_intervals(sheet: Sheet) -> None:
+    """A video's one row stands for all its frames, but a target with a start and an end was not shown in them all."""
+    groups = groups_of(sheet)
+    if "screen" not in groups or groups & {"frame", *TIME_GROUPS}:
+        return
+    starts, ends = ([name for name in sheet.columns if re.fullmatch(edge, name)] for edge in _INTERVAL_EDGES)
+    if starts and ends:
+        raise BadFile(
+            sheet.path,
+            f"the columns {starts[0]} and {ends[0]} look like start_s and end_s. Use those names for seconds, or name "
+            f"one {EXTRA}{starts[0]} if each target holds for its whole video.",
+        )
 
 
 def _check_names(sheet: Sheet, never_meant: set[str]) -> None:

@@ -58,7 +58,7 @@ def name_columns(sheet: Sheet, media: Array, sound: Array, subject_from: str | N
         columns["subject"][sound] = key_fields(subject_in(name, subject_from, sheet.path) for name in media[sound])
     spellings: dict[str, str] = {}
     for subject in dict.fromkeys(columns["subject"][sound]):
-        other = spellings.setdefault(unicodedata.normalize("NFKC", subject).casefold(), subject)
+        other = spellings.setdefault(_without_spelling(subject), subject)
         if other != subject:  # one person under two names could be both trained and tested on
             line = sheet.lines[(columns["subject"] == subject).argmax()]
             detail = f"the subjects {other!a} and {subject!a} look like one person. Spell them alike, or further apart."
@@ -72,6 +72,13 @@ def subject_in(file: str, subject_from: str, raw: Path) -> str:
     if match is None or match[1] == "..":
         raise UsageError(f"--subject-from {subject_from} finds no subject in {file} of {raw}")
     return match[1]
+
+
+def _without_spelling(subject: str) -> str:
+    """Excel saves 01 as 1, and pandas as 1.0."""
+    subject = unicodedata.normalize("NFKC", subject).casefold()
+    number = re.fullmatch(r"0*(\d+)(\.0)?", subject)
+    return number[1] if number else subject
 
 
 @cache

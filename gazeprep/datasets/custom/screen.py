@@ -13,6 +13,8 @@ from gazeprep.geometry.screen import screen_matrix
 
 _FACING_THE_USER = np.diag([-1.0, 1.0, -1.0])  # the user's right is the picture's left
 _MM_PER_PIXEL = (0.035, 20)  # from the finest phone to a projection
+_FARTHEST_CAMERA = 300  # mm beyond the screen's edge
+_PERCENT, _LARGE_SCREEN = 100, 400
 _EDGE = 0.02  # of a side: a target this far beyond it still counts as on the screen
 
 
@@ -53,9 +55,8 @@ def read_screen(path: Path) -> Screen:
 
 
 def _fault(screen: Screen) -> str | None:
-    if (screen.camera is None) == (screen.rotation is None) or (screen.rotation is None) != (
-        screen.translation is None
-    ):
+    given = [name for name in ("camera", "rotation", "translation") if getattr(screen, name)]
+    if given not in (["camera"], ["rotation", "translation"]):
         return "give either camera, or rotation and translation"
     numbers = [number for values in msgspec.structs.astuple(screen) for number in values or ()]
     if not np.isfinite(numbers).all() or min(*screen.pixels, *screen.millimetres) <= 0:
@@ -67,6 +68,9 @@ def _fault(screen: Screen) -> str | None:
         return f"a pixel would be {pitch[0]:.2g} mm wide. Is the size in centimetres, metres or inches?"
     if 0 < np.linalg.norm(translation) < 3:
         return "the camera would be in the screen's very corner. Is its place in metres?"
+    half = np.divide(screen.millimetres, 2)
+    if screen.camera and (np.abs(screen.camera - half) > half + _FARTHEST_CAMERA).any():
+        return "the camera would be far from the screen. Is its place in pixels? If not, give rotation and translation."
     if np.linalg.norm(screen.rotation or 0) > 2 * np.pi:
         return "rotation is more than a whole turn. Is it in degrees?"
     if rotation[2, 2] > 0.5:
@@ -74,6 +78,11 @@ def _fault(screen: Screen) -> str | None:
             "the camera would face the screen, and not its user. One that looks out of it has rotation [0, 3.1416, 0]."
         )
     return None
+
+
+def is_off_screen(pixels: Array, sizes: Array, margin: float) -> Array:
+    """The mask (N,) of the `pixels` (N, 2) beyond screens of these `sizes` (N, 2) by over `margin` of a side."""
+    return np.asarray((np.abs(pixels / sizes - 0.5) > 0.5 + margin).any(axis=1))
 
 
 def require_on_screen(path: Path, lines: Array, pixels: Array, sizes: Array) -> None:
@@ -92,7 +101,12 @@ def require_on_screen(path: Path, lines: Array, pixels: Array, sizes: Array) -> 
     lines, pixels, sizes = lines[given], pixels[given], sizes[given]
     if pixels.any() and (np.abs(pixels) <= 2).all():
         raise BadFile(path, f"line {lines[0]}: every target is within 2 pixels of the corner. Are these fractions?")
-    outside = (np.abs(pixels / sizes - 0.5) > 0.5 + _EDGE).any(axis=1)
+    if len(np.unique(pixels, axis=0)) > 2 and np.abs(pixels).max() <= _PERCENT and sizes.min() >= _LARGE_SCREEN:
+        cause = (
+            f"every target is within {_PERCENT} pixels of the corner. Are these percentages, degrees or centimetres?"
+        )
+        raise BadFile(path, f"line {lines[0]}: {cause}")
+    outside = is_off_screen(pixels, sizes, _EDGE)
     if 2 * outside.sum() > len(outside):
         raise BadFile(
             path,
