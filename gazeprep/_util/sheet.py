@@ -84,14 +84,17 @@ def column_name(cell: str) -> str:
 
 
 def read_sheet(path: Path, required: str) -> Sheet:
-    """Read the table whose header is the first row with a column named `required`, in the first sheet that has one.
+    """Read the table whose header is the first row with a column named `required`, in the sheet that has one.
 
     Raises:
-        BadFile: The file is missing, damaged or too large, or has no such header or no rows.
+        BadFile: The file is missing, damaged or too large, or has no such header, no rows, or several such sheets.
     """
-    for line, header, records in _possible_headers(path):
-        if required in map(column_name, header):
-            return _below_header(path, line, [cell.strip() for cell in header], records, required)
+    headers = (it for it in _possible_headers(path) if required in map(column_name, it[1]))
+    for line, header, records in headers:
+        sheet = _below_header(path, line, [cell.strip() for cell in header], records, required)
+        if path.suffix.lower() in WORKBOOKS and any(headers):
+            raise BadFile(path, f"has several sheets with a column named {required}. Put all rows into one.")
+        return sheet
     raise BadFile(path, f"has no header with a column named {required} in its first {_HEADER_WITHIN} lines")
 
 

@@ -1,11 +1,13 @@
-"""The quick reader of clean tables gives what the careful one does, or nothing."""
+"""Tables in general. tests/datasets/test_custom_table.py has the ways in which spreadsheets spell them."""
 
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gazeprep._util.sheet import read_clean_table, read_sheet
+from gazeprep.errors import GazeprepError
 
 NUMBERS = ("gaze_x", "gaze_y", "absent")
 
@@ -43,3 +45,11 @@ def test_a_damaged_table_is_never_read_otherwise_than_by_the_careful_reader(tmp_
             for name, values in columns.items():
                 np.testing.assert_equal(sheet.numbers(name), (values, np.zeros(3, bool)))
     assert 40 < clean < 360
+
+
+def test_a_second_sheet_of_rows_is_not_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        for subject in ("ann", "bo"):
+            pd.DataFrame({"path": [f"{subject}.jpg"]}).to_excel(book, sheet_name=subject, index=False)
+    with pytest.raises(GazeprepError, match="several sheets with a column named path"):
+        read_sheet(tmp_path / "t.xlsx", "path")
