@@ -15,7 +15,7 @@ from gazeprep import __version__
 from gazeprep.cli.repeats import GroupRefusingRepeats
 from gazeprep.errors import GazeprepError, UsageError
 
-_EXTRAS = {"torch": "train", "timm": "train", "roma": "train", "safetensors": "train", "sklearn": "train", "s3fs": "s3"}
+_EXTRAS = {"torch": "train", "timm": "train", "roma": "train", "onnxscript": "train", "sklearn": "train", "s3fs": "s3"}
 
 
 class _Terminated(KeyboardInterrupt):

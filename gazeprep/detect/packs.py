@@ -93,7 +93,7 @@ def load_pack(pack: str | os.PathLike[str], with_landmarks: bool) -> Pack:
     if with_landmarks and landmarks is None:
         raise GazeprepError(
             f"{folder} has no 106-point landmark model, which head poses need. Add --landmarks 5 to use the "
-            "detector's own five points, or choose --mode crop."
+            "detector's own five points."
         )
     weights = b"".join(path.read_bytes() for path in (detector, landmarks) if path)
     return Pack(folder.name, detector, landmarks, hashlib.sha256(weights).hexdigest())

@@ -17,9 +17,9 @@ from gazeprep.loading.head_zero import GENERIC_FACE
 from gazeprep.store.reader import RowSpan, Store
 from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.devices import choose_device
-from gazeprep.training.inference import batches_in_order, matching_view
+from gazeprep.training.inference import batches_in_order
 from gazeprep.training.options import InferenceOptions
-from gazeprep.training.preprocessing import Preprocessing
+from gazeprep.training.preprocessing import Preprocessing, is_converted
 from gazeprep.training.selection import TestSelection, default_view, names_in
 
 BatchFunction = Callable[[dict[str, Any]], Any]
@@ -128,12 +128,12 @@ class RunSource(PredictionSource):
         )
 
     def _view(self, store: Store) -> str:
-        return matching_view(self._checkpoint, store.recipe, str(store.path), self._options.force)
+        return self._checkpoint.reference.view_in(store, self._options.force)
 
     def _notes(self, store: Store) -> list[str]:
         trained, here = self._record.preprocessing, Preprocessing.of(store.recipe, self._view(store))
         notes = []
-        if differences := trained.mismatches(here):
+        if differences := self._checkpoint.reference.mismatches(here, is_converted(store)):
             notes.append(f"forced, though the store is not made like the training data: {'; '.join(differences)}")
         elif trained.detector != here.detector:
             notes.append(f"framed alike, but the detector is {here.detector} here and {trained.detector} in training")

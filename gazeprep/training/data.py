@@ -12,9 +12,9 @@ from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.jitter import JitteredCrops
 from gazeprep.loading.selection import lists_by_store
 from gazeprep.store.reader import Store, rows_of
-from gazeprep.training.checkpoint import Record, TrainingData
 from gazeprep.training.options import RunOptions, Settings
-from gazeprep.training.preprocessing import Preprocessing
+from gazeprep.training.preprocessing import Preprocessing, has_own_boxes, is_converted
+from gazeprep.training.record import Record, TrainingData
 from gazeprep.training.selection import default_view, training_spans
 from gazeprep.view_table import get_view
 
@@ -30,7 +30,8 @@ def training_set(stores: list[Store], options: RunOptions) -> GazeDataset:
         raise UsageError(f"jitter moves the box of the crop view; {view} has none")
     first = Preprocessing.of(stores[0].recipe, view)
     for store in stores[1:]:
-        if differences := first.mismatches(Preprocessing.of(store.recipe, view)):
+        converted = is_converted(stores[0]) or is_converted(store)
+        if differences := first.mismatches(Preprocessing.of(store.recipe, view), converted):
             raise GazeprepError(f"{store.path} is not framed like {stores[0].path}: {'; '.join(differences)}")
     # A mask for each store, as two stores may spell different people alike.
     selected = zip(stores, training_spans(stores, options), strict=True)
@@ -91,6 +92,8 @@ def _describe(samples: GazeDataset, number: int, options: RunOptions) -> Trainin
         f"{_digest(patches)}-{_digest(others)}",
         card.get("head_model"),
         card.get("licence"),
+        has_own_boxes(store, samples.view),
+        is_converted(store),
     )
 
 

@@ -10,17 +10,14 @@ import torch
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
 from gazeprep._util.progress import progress_bar
-from gazeprep.errors import GazeprepError
 from gazeprep.geometry import rotate, transpose
 from gazeprep.loading.dataset import GazeDataset, StoreLike
 from gazeprep.loading.loader import Loader
-from gazeprep.recipe import Recipe
 from gazeprep.store.reader import open_store
-from gazeprep.training.checkpoint import Checkpoint, RunLike, open_run
+from gazeprep.training.checkpoint import RunLike, open_run
 from gazeprep.training.devices import choose_device
 from gazeprep.training.model import GazeModel
 from gazeprep.training.options import InferenceOptions
-from gazeprep.training.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def infer(
     """
     options, checkpoint, store = InferenceOptions.of(given), open_run(run), open_store(store)
     device = choose_device(options.device)
-    view = matching_view(checkpoint, store.recipe, str(store.path), options.force)
+    view = checkpoint.reference.view_in(store, options.force)
     dataset, model = GazeDataset(store, view, split, subjects, labelled=False), checkpoint.model(device)
     rows, size = dataset.rows.copy(), options.batch_size
     rotation = store.read(f"{view}/rotation", rows)
@@ -79,6 +76,12 @@ def batches_in_order(
 
 
 @torch.no_grad()
+def run_model(model: GazeModel, images: torch.Tensor) -> tuple[Array, Array | None, Array]:
+    """The `ModelOutput` for uint8 RGB patches (B, 3, H, W), as arrays."""
+    gaze, head, features = model(images.to(model.mean.device, non_blocking=True))
+    return gaze.cpu().numpy(), None if head is None else head.cpu().numpy(), features.cpu().numpy()
+
+
 def apply_model(model: GazeModel, images: torch.Tensor, rotation: Array) -> tuple[Array, Array, Array]:
     """Apply a network to a batch.
 
@@ -91,22 +94,18 @@ def apply_model(model: GazeModel, images: torch.Tensor, rotation: Array) -> tupl
         Gaze (B, 3) and head pose (B, 3, 3) in the camera frame, and the features (B, D). The head is NaN if the
         network has not learnt it.
     """
-    output, back = model(images.to(model.mean.device, non_blocking=True)), transpose(rotation)
-    head = np.full_like(back, np.nan) if output.head is None else back @ output.head.cpu().numpy()
-    return rotate(back, output.gaze.cpu().numpy()), head, output.features.cpu().numpy()
+    gaze, head, features = run_model(model, images)
+    back = transpose(rotation)
+    return rotate(back, gaze), np.full_like(back, np.nan) if head is None else back @ head, features
 
 
-def matching_view(checkpoint: Checkpoint, recipe: Recipe, what: str, force: bool) -> str:
-    """The view of a recipe that a run is to read.
+class TorchNetwork:
+    """A checkpoint's network on a `device`, for patches in NumPy arrays. See `prediction.predictor.Network`."""
 
-    Raises:
-        GazeprepError: Its patches are not made like the training data, and `force` is off. The message names `what`.
-    """
-    trained = checkpoint.record.preprocessing
-    view = trained.view if trained.view in recipe.views else recipe.views[0]
-    if not force and (differences := trained.mismatches(Preprocessing.of(recipe, view))):
-        raise GazeprepError(
-            f"{what} is not made like the training data of {checkpoint.path.parent}: {'; '.join(differences)}. "
-            f"The model was trained on {trained}. Add --force to go on all the same."
-        )
-    return view
+    def __init__(self, run: RunLike, device: str | None):
+        self._model = open_run(run).model(choose_device(device))
+        self.feature_count = self._model.last.in_features
+
+    def __call__(self, patches: Array) -> tuple[Array, Array | None, Array]:
+        """Gaze, head pose and features of uint8 RGB patches (B, H, W, 3), in the frame of their view."""
+        return run_model(self._model, torch.from_numpy(patches).permute(0, 3, 1, 2))

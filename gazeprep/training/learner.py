@@ -8,8 +8,9 @@ import torch.distributed
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from gazeprep.training.checkpoint import Checkpoint, Record
+from gazeprep.training.checkpoint import Checkpoint, new_model
 from gazeprep.training.loss import angular_loss, geodesic_loss
+from gazeprep.training.record import Record
 
 _LR_DECAY = 0.1
 
@@ -20,7 +21,7 @@ class Learner:
     def __init__(self, record: Record, device: torch.device, resumed: Checkpoint | None = None):
         self.settings, self.device, self.steps = record.settings, device, 0
         torch.manual_seed(self.settings.seed)
-        model = resumed.model() if resumed else record.new_model(self.settings.pretrained)
+        model = resumed.model() if resumed else new_model(record, self.settings.pretrained)
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.optimizer = torch.optim.Adam(self.model.parameters(), self.settings.lr, fused=device.type == "cuda")
         self._dtype = _dtype(self.settings.precision, device)

@@ -1,6 +1,7 @@
 """The network: a face patch in, gaze and head pose in that patch's view out."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import roma
@@ -54,8 +55,13 @@ class GazeModel(nn.Module):
             self.last.bias.copy_(torch.cat([torch.zeros(2), torch.eye(3).flatten()])[: self.last.out_features])
         self.train()
 
-    def forward(self, images: Tensor) -> ModelOutput:
-        """Predict from RGB patches (B, 3, H, W). They are uint8, which crosses to the device fastest."""
+    def forward(self, images: Tensor, to_rotation: Callable[[Tensor], Tensor] = roma.special_procrustes) -> ModelOutput:
+        """Predict from patches.
+
+        Args:
+            images: RGB (B, 3, H, W). They are uint8, which crosses to the device fastest.
+            to_rotation: Gives the rotations (B, 3, 3) that are nearest to matrices (B, 3, 3).
+        """
         pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
         if pixels.shape[-1] != self.size:  # every size of a view shows the same part of the face
             pixels = nn.functional.interpolate(pixels, (self.size, self.size), mode="bilinear", antialias=True)
@@ -66,7 +72,7 @@ class GazeModel(nn.Module):
             pitch, yaw = values[:, 0], values[:, 1]
             gaze = -torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], dim=1)
             # The SVD raises on an overflow, which the loss should report instead.
-            head = roma.special_procrustes(values[:, 2:].nan_to_num(0, 0, 0).view(-1, 3, 3)) if self.head_pose else None
+            head = to_rotation(values[:, 2:].nan_to_num(0, 0, 0).view(-1, 3, 3)) if self.head_pose else None
         return ModelOutput(gaze, head, features)
 
 
@@ -87,7 +93,7 @@ class GazeTR(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """The features (B, width) of normalized pixels (B, 3, H, W)."""
         cells = self.narrow(self.resnet.forward_features(pixels)).flatten(2).transpose(1, 2)
-        tokens = torch.cat([self.token.expand(len(cells), -1, -1), cells], dim=1)
+        tokens = torch.cat([self.token.expand(cells.shape[0], -1, -1), cells], dim=1)
         return self.layers(tokens + self.positions)[:, 0]
 
 

@@ -20,6 +20,7 @@ from gazeprep.geometry.face_models import (
 
 DETECTED_BOX_MM = 190.0  # the longer side of a detector's box, on an average face
 _DETECTED_TO_GT = 1.25  # a detector's box against one from keypoints
+GT_BOX_MM = DETECTED_BOX_MM / _DETECTED_TO_GT
 _KEYPOINTS_OF_106, _NOSTRILS_OF_106 = [35, 39, 89, 93, 52, 61], [78, 84]
 _MODEL_OF_106 = np.concatenate([XGAZE_KEYPOINTS, XGAZE_NOSTRILS])
 _MODEL_OF_5 = np.concatenate([eye_centres(XGAZE_KEYPOINTS), [XGAZE_NOSE_TIP], XGAZE_KEYPOINTS[4:]])
@@ -65,14 +66,24 @@ def ideal_table(table: Table, use_lens: bool) -> Table:
     edges = undistort(np.stack([x1, mid_y, mid_x, y1, x2, mid_y, mid_x, y2], axis=-1).reshape(-1, 4, 2), K, lens)
     given = np.column_stack([edges[:, 0, 0], edges[:, 1, 1], edges[:, 2, 0], edges[:, 3, 1]])
 
-    centre = project(table["origin"][:, None], K)[:, 0]
-    centre = np.where(np.isnan(table["origin"][:, :2]), keypoints.mean(axis=1), centre)
-    centre[table["origin"][:, 2] <= 0] = np.nan
-    bbox = keypoint_box(centre, project(table["eyes"], K), 2)
-    for better in (keypoint_box(centre, keypoints, 1.5), given):
-        bbox = np.where(finite_rows(better)[:, None], better, bbox)
-    columns["bbox"] = bbox
+    derived = gt_box(table["origin"], keypoints, table["eyes"], K)
+    columns["bbox"] = np.where(finite_rows(given)[:, None], given, derived)
     return Table(columns)
+
+
+def gt_box(origin: Array, keypoints: Array, eyes: Array, K: Array) -> Array:
+    """The squares (N, 4) that annotations without a box get: from the keypoints, or else from the eyes, or NaN.
+
+    Args:
+        origin: (N, 3) in camera-frame millimetres.
+        keypoints: (N, 6, 2) in ideal-frame pixels.
+        eyes: (N, 2, 3) in camera-frame millimetres.
+        K: The intrinsics (N, 3, 3).
+    """
+    centre = np.where(np.isnan(origin[:, :2]), keypoints.mean(axis=1), project(origin[:, None], K)[:, 0])
+    centre[origin[:, 2] <= 0] = np.nan
+    bbox = keypoint_box(centre, keypoints, 1.5)
+    return np.where(finite_rows(bbox)[:, None], bbox, keypoint_box(centre, project(eyes, K), 2))
 
 
 def annotated_face(table: Table, row: int | slice) -> Face:
