@@ -25,7 +25,7 @@ _turn_off_telemetry()
 __getattr__, _, _PUBLIC = lazy_loader.attach_stub(__name__, __file__)
 _NEEDS = {"contact": "sklearn"}
 _NEEDS |= dict.fromkeys(("GazeDataset", "JitteredCrops", "Clips", "MultiView", "ShardSampler", "Loader"), "torch")
-_NEEDS |= dict.fromkeys(("train", "evaluate", "predict", "experiment"), "timm")
+_NEEDS |= dict.fromkeys(("train", "evaluate", "export_model", "experiment"), "timm")
 # `help` and `import *` load all that is listed, so names whose extra is not installed are left out.
 __all__ = [name for name in _PUBLIC if name not in _NEEDS or find_spec(_NEEDS[name])]
 

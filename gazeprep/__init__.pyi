@@ -19,6 +19,8 @@ from .loading.sampler import ShardSampler as ShardSampler
 from .pipeline.build import build as build
 from .pipeline.convert import convert as convert
 from .prediction.predict import predict as predict
+from .prediction.predictor import Predictor as Predictor
+from .prediction.preprocessor import Preprocessor as Preprocessor
 from .reporting.demo import demo as demo
 from .reporting.page import report as report
 from .sharing.diff import diff as diff
@@ -31,6 +33,7 @@ from .store.reader import Store as Store
 from .store.reader import open_store as open_store
 from .store.verify import verify as verify
 from .synth.release import synthesize as synthesize
+from .training.exporting import export_model as export_model
 from .training.train import train as train
 
 __version__: str

@@ -16,7 +16,6 @@ from gazeprep.cli.options import (
     split_option,
     stores_argument,
     subjects_option,
-    workers_option,
 )
 from gazeprep.contact.settings import GlanceRule, Settings
 from gazeprep.options import SelectionOptions
@@ -83,7 +82,8 @@ def evaluate(run: str, stores: tuple[str, ...], as_json: bool, **values: Any) ->
 @intrinsics_options
 @declared(SelectionOptions, "stride")
 @detector_options
-@workers_option
+@click.option("--follow/--no-follow", default=None, help="Search the whole frame only twice a second.  [default: yes]")
+@click.option("--workers", type=int, help="Videos to work on at once.  [default: 1]")
 @declared(Settings)
 @_running_options
 def attention(source: str, as_json: bool, **values: Any) -> None:

@@ -73,15 +73,28 @@ def score(predictions: str, stores: tuple[str, ...], as_json: bool, **values: An
 @click.argument("media")
 @click.option("--out", default="predictions", show_default=True, metavar="DIR", help="For the table and the overlays.")
 @intrinsics_options
+@click.option("--screen", metavar="FILE", help="The monitor's size and place, for the point of gaze.")
 @declared(SelectionOptions, "stride")
 @detector_options
+@click.option(
+    "--follow/--no-follow", default=None, help="Search the whole frame only twice a second.  [default: for a camera]"
+)
 @click.option("--overlay/--no-overlay", default=True, show_default=True, help="Draw the result on the media.")
 @declared(InferenceOptions, "force", "device")
 @click.option("--overwrite", is_flag=True, help="Replace earlier predictions in the folder.")
 @json_option
 def predict(run: str, media: str, as_json: bool, **values: Any) -> None:
-    """Give the box, gaze and head pose of each face in a picture, a video or a folder of them."""
-    show(gazeprep.predict(run, media, **given(values)), as_json)
+    """Give the gaze and head pose of each face in MEDIA: a picture, a video, a folder, or a camera's number."""
+    show(gazeprep.predict(run, media, keep=as_json, **given(values)), as_json)
+
+
+@click.command("export-model")
+@click.argument("run")
+@click.argument("out", metavar="FILE.onnx")
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export.")
+def export_model(run: str, out: str, overwrite: bool) -> None:
+    """Write a run as ONNX that takes uint8 patches, records how they are made, and needs no torch."""
+    click.echo(gazeprep.export_model(run, out, overwrite=overwrite))
 
 
 @click.command()
@@ -102,4 +115,4 @@ def experiment(manifest: str, as_json: bool, **values: Any) -> None:
     show(gazeprep.experiment(manifest, **given(values)), as_json)
 
 
-COMMANDS = [train, evaluate, score, predict, experiment]
+COMMANDS = [train, evaluate, score, predict, export_model, experiment]

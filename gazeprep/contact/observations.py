@@ -1,6 +1,5 @@
 """What a gaze model sees in a store: one row per frame, with or without a face."""
 
-import hashlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +8,18 @@ import numpy as np
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.names import Names, name_list
 from gazeprep._util.paths import PathLike
-from gazeprep.contact.plane import origin_from_box
 from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
+from gazeprep.geometry.crop import origin_from_box
 from gazeprep.status import BAD_MEDIA
 from gazeprep.store.reader import RowSpan, Store, rows_of, select_spans
+from gazeprep.training.record import read_run
 from gazeprep.training.selection import Stores, names_in, open_stores
 from gazeprep.views.faces import DETECTED_BOX_MM
 
 IDENTITY = (*KEY_FIELDS, "time")
+TRACK = "track"  # which face of a recording; a store has one face in each frame, and no tracks
 LABEL, VISIBILITY = "extra/eye_contact", "extra/visibility"
 
 
@@ -26,7 +27,7 @@ LABEL, VISIBILITY = "extra/eye_contact", "extra/visibility"
 class Observations:
     """Arrays over N frames. Numbers are NaN where a frame has no face, or a store no such label."""
 
-    identity: dict[str, Array]  # by the names in IDENTITY
+    identity: dict[str, Array]  # by the names in IDENTITY, and for videos TRACK
     readable: Array  # False where the picture itself is missing or damaged
     confidence: Array  # the face detector's score; 1 for an annotated face
     features: Array  # (N, D)
@@ -43,10 +44,7 @@ class Observations:
 
 def model_checksum(run: PathLike) -> str:
     """The SHA-256 of a run's checkpoint file."""
-    from gazeprep.training.checkpoint import open_run
-
-    with open_run(run).path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return read_run(run).checkpoint_sha256()
 
 
 def observe(run: PathLike, stores: Stores, split: Names = None, subjects: Names = None, **options: Any) -> Observations:

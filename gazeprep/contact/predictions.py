@@ -15,7 +15,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.sheet import read_sheet
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
-from gazeprep.contact.observations import IDENTITY, Observations, model_checksum, observe
+from gazeprep.contact.observations import IDENTITY, TRACK, Observations, model_checksum, observe
 from gazeprep.errors import GazeprepError
 from gazeprep.training.selection import Stores
 
@@ -26,7 +26,7 @@ RECORDING = IDENTITY[:3]
 class Predictions:
     """Eye contact in N frames, and the files written."""
 
-    identity: dict[str, Array]  # subject, recording, camera_id, frame and time
+    identity: dict[str, Array]  # subject, recording, camera_id, frame and time; and track, where faces were tracked
     eye_contact: Array  # 1, 0, or NaN for a frame without a usable face
     score: Array  # the SVM's; above 0 for eye contact
     files: list[str] = field(default_factory=list)
@@ -47,20 +47,25 @@ class Predictions:
         for row, detail in sheet.misshapen.items():
             raise BadFile(path, f"line {sheet.lines[row]} has {detail}")
         (time, no_number), (contact, no_truth) = sheet.numbers("time"), sheet.numbers("eye_contact", truth=True)
+        track = sheet.numbers(TRACK)[0] if TRACK in sheet.columns else np.zeros(len(sheet))
         for wrong, fault in (
+            (~((track >= 0) & (track < 2**31) & (track.round() == track)), "track is not a whole number"),
             (no_number | np.isinf(time), "time is not a number of seconds"),
             (no_truth | ~(np.isin(contact, (0, 1)) | np.isnan(contact)), "eye_contact is not 1, 0 or empty"),
         ):
             if wrong.any():
                 raise BadFile(path, f"line {sheet.lines[wrong.argmax()]}: {fault}")
         names = {name: np.array(sheet.columns.get(name, [""] * len(sheet)), object) for name in IDENTITY[:4]}
-        return cls(names | {"time": time}, contact, np.full(len(sheet), np.nan))
+        return cls(names | {"time": time, TRACK: track.astype(int)}, contact, np.full(len(sheet), np.nan))
 
     def write(self, output: Output, name: str) -> None:
         """Draft the table under this name."""
         verdicts = [None if np.isnan(value) else int(value) for value in self.eye_contact]
-        columns = [*(self.identity[name].tolist() for name in IDENTITY), verdicts, self.score.round(4).tolist()]
-        write_csv(output.draft(name), [*IDENTITY, "eye_contact", "score"], zip(*columns, strict=True))
+        columns = {name: self.identity[name].tolist() for name in IDENTITY}
+        columns |= {"eye_contact": verdicts, "score": self.score.round(4).tolist()}
+        if TRACK in self.identity:
+            columns[TRACK] = self.identity[TRACK].tolist()
+        write_csv(output.draft(name), list(columns), zip(*columns.values(), strict=True))
         self.files = output.files
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import tempfile
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,10 +18,11 @@ from gazeprep._util.strict_json import write_json
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.fitting import fit_observed
 from gazeprep.contact.glances import Timeline
-from gazeprep.contact.observations import Observations, observe
+from gazeprep.contact.observations import TRACK, Observations, observe
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
 from gazeprep.contact.settings import GlanceRule, Settings
+from gazeprep.contact.videos import observe_videos
 from gazeprep.datasets.custom.media import is_media
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import open_store
@@ -30,39 +30,45 @@ from gazeprep.store.reader import open_store
 log = logging.getLogger(__name__)
 _TIMELINES_PER_PICTURE = 16
 _EVERYTHING, _SUMMARY, _GLANCES = "attention.json", "attention.csv", "glances.csv"
-_VIDEO_OPTIONS = ("fov", "calibration", "stride", "detector_model", "landmarks", "workers", "scheduler")
+_VIDEO_OPTIONS = ("fov", "calibration", "stride", "detector_model", "landmarks", "follow", "workers")
 _PREDICTIONS, _PLANE = "predictions.csv", "plane.png"
-Recording = tuple[str, ...]  # subject, recording, camera_id
+_NAME = [*RECORDING, TRACK]
+Name = tuple[Any, ...]  # subject, recording, camera_id and track
 
 
 @dataclass
 class Attention:
-    """The timeline of each recording, the rule that made them, and the files written."""
+    """The timeline of each track of each recording, the rule that made them, and the files written."""
 
     rule: GlanceRule
-    timelines: dict[Recording, Timeline]
+    timelines: dict[Name, Timeline]
     files: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, predictions: Predictions, rule: GlanceRule) -> "Attention":
         """From the frames of any number of recordings, in any order."""
-        frames = pd.DataFrame(predictions.identity | {"contact": predictions.eye_contact})
+        frames = pd.DataFrame({TRACK: 0} | predictions.identity | {"contact": predictions.eye_contact})
         timed = frames.dropna(subset="time").sort_values("time")
-        if len(doubled := timed[timed.duplicated([*RECORDING, "time"])]):
+        if len(doubled := timed[timed.duplicated([*_NAME, "time"])]):
             first = doubled.iloc[0]
-            raise GazeprepError(f"{_title(first[list(RECORDING)])} has two frames at {first['time']:g} s")
-        usable = timed[timed.duplicated(list(RECORDING), keep=False)]
+            raise GazeprepError(
+                f"{_title(tuple(first[_NAME]), first[TRACK] > 0)} has two frames at {first['time']:g} s"
+            )
+        usable = timed[timed.duplicated(_NAME, keep=False)]
         if usable.empty:
             raise GazeprepError("no recording has two frames with time stamps: attention needs video")
         if left_out := len(frames) - len(usable):
             log.warning("%d frames are left out: they have no time stamp, or are their recording's only one", left_out)
-        recordings = usable.groupby(list(RECORDING))
-        return cls(rule, {name: Timeline.of(rows["time"], rows["contact"], rule) for name, rows in recordings})
+        timelines = {
+            (*recording, int(track)): Timeline.of(rows["time"], rows["contact"], rule)
+            for (*recording, track), rows in usable.groupby(_NAME)
+        }
+        return cls(rule, timelines)
 
     def to_dict(self) -> dict[str, Any]:
-        """The rule and each recording's metrics, glances and spans, as `--json` prints them."""
+        """The rule and each timeline's metrics, glances and spans, as `--json` prints them."""
         recordings = [
-            dict(zip(RECORDING, name, strict=True))
+            dict(zip(_NAME, name, strict=True))
             | timeline.metrics()
             | {"glance_list": list(map(asdict, timeline.glances)), "spans": list(map(asdict, timeline.spans))}
             for name, timeline in self.timelines.items()
@@ -74,16 +80,16 @@ class Attention:
             "{0}: {glances} glances, {shifts_toward} shifts toward and {shifts_away} away; {contact_seconds:.1f} s of "
             "eye contact, {away_seconds:.1f} s away, {unknown_seconds:.1f} s unknown"
         )
-        return "\n".join([*(text.format(_title(n), **t.metrics()) for n, t in self.timelines.items()), *self.files])
+        return "\n".join([*(text.format(title, **it.metrics()) for title, it in self._titled()), *self.files])
 
     def write(self, output: Output) -> None:
         """Draft the tables and the pictures."""
         items = list(self.timelines.items())
         summary = [[*name, *_rounded(*timeline.metrics().values())] for name, timeline in items]
-        write_csv(output.draft(_SUMMARY), [*RECORDING, *items[0][1].metrics()], summary)
+        write_csv(output.draft(_SUMMARY), [*_NAME, *items[0][1].metrics()], summary)
         write_csv(
             output.draft(_GLANCES),
-            [*RECORDING, "start_seconds", "end_seconds", "seconds", "shift_toward", "shift_away"],
+            [*_NAME, "start_seconds", "end_seconds", "seconds", "shift_toward", "shift_away"],
             (
                 [*name, *_rounded(one.start, one.end, one.duration, int(one.shift_toward), int(one.shift_away))]
                 for name, timeline in items
@@ -96,8 +102,12 @@ class Attention:
         for picture, page in zip(
             _timeline_names(len(items)), gen_batches(len(items), _TIMELINES_PER_PICTURE), strict=True
         ):
-            plot_timelines([(_title(name), timeline) for name, timeline in items[page]], output.draft(picture))
+            plot_timelines(self._titled()[page], output.draft(picture))
         self.files = output.files
+
+    def _titled(self) -> list[tuple[str, Timeline]]:
+        shared = {name[:-1] for name in self.timelines if name[-1]}  # the recordings with several tracks
+        return [(_title(name, name[:-1] in shared), timeline) for name, timeline in self.timelines.items()]
 
 
 @Settings.document
@@ -119,14 +129,15 @@ def attention(
     Args:
         source: A CSV file of predictions; or, with a `run`, a store, a video or a folder of videos.
         out: A folder for the tables and pictures.
-        run: The gaze model: a run's folder, or a checkpoint file.
+        run: The gaze model: a run's folder, a checkpoint file or, for videos, an exported model.
         fitted: A detector or its file. Without it, one is fitted on the source.
         force: Accept patches that are not made like the run's training data.
         overwrite: Replace an earlier result in `out`.
         device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
         progress: Whether to show progress bars.
         **given: The options below: the glance rule's, then those for fitting. For videos also `fov`, `calibration`,
-            `stride`, `detector_model`, `landmarks`, `workers` and `scheduler`, as `build` takes them.
+            `stride`, `detector_model`, `landmarks` and `follow` (on by default), as `predict` takes them, and
+            `workers`, the number of videos to work on at once.
     """
     rule, path = GlanceRule.of(given, [*Settings.declared(), *_VIDEO_OPTIONS]), Path(source).expanduser()
     video = {name: given[name] for name in _VIDEO_OPTIONS if given.get(name) is not None}
@@ -144,7 +155,11 @@ def attention(
             predictions = Predictions.read(path)
         else:
             detector = detector_for(run, fitted) if fitted else EyeContactDetector(**settings)
-            seen = _observe_source(run, path, output, video, force=force, device=device, progress=progress)
+            if _is_store(path):
+                seen = observe(run, path, force=force, device=device, progress=progress)
+            else:
+                least = detector.settings.min_confidence
+                seen = observe_videos(run, path, least, progress, force=force, device=device, **video)
             predictions = _predict(detector, seen, output, fit_first=not fitted)
         result = Attention.of(predictions, rule)
         if output:
@@ -162,20 +177,6 @@ def _check_options(source: Path, run: object, fitted: object, settings: dict[str
         raise UsageError(f"finding eye contact in {source} needs a gaze model: give --run")
     if fitted and settings:
         raise UsageError(f"{', '.join(settings)}: a fitted detector has its settings already")
-
-
-def _observe_source(
-    run: PathLike, source: Path, output: Output | None, video: dict[str, Any], **running: Any
-) -> Observations:
-    """Videos are first built into a store. It lies beside the results, where a cluster's workers can see it too."""
-    from gazeprep.pipeline.build import build
-    from gazeprep.training.checkpoint import build_options
-
-    with tempfile.TemporaryDirectory(dir=output.scratch if output else None) as scratch:
-        if not _is_store(source):
-            options = build_options(run) | video
-            source = build("custom", source, Path(scratch, "faces.zarr"), progress=running["progress"], **options)
-        return observe(run, source, **running)
 
 
 def _predict(detector: EyeContactDetector, seen: Observations, output: Output | None, fit_first: bool) -> Predictions:
@@ -202,9 +203,10 @@ def _timeline_names(recordings: int) -> list[str]:
     return ["timeline.png", *(f"timeline-{page}.png" for page in range(2, pages + 1))]
 
 
-def _title(name: Recording) -> str:
+def _title(name: Name, with_track: bool) -> str:
     """Without the fields that a lab did not give."""
-    return " ".join(unquote(part) for part in name if part not in ("", "unknown", "0")) or "the recording"
+    recording = " ".join(unquote(part) for part in name[:-1] if part not in ("", "unknown", "0")) or "the recording"
+    return f"{recording} track {name[-1]}" if with_track else recording
 
 
 def _rounded(*values: float) -> list[float]:

@@ -1,6 +1,7 @@
 """Which of the faces in a frame is the subject. Annotations choose and reject; they never move a box."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,11 @@ from gazeprep.detect.detector import Detection, Detector
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.status import Status
 
-_INPUT_SIDES = (192, 320, 640)
+INPUT_SIDES = (192, 320, 640)
 # A face seen smaller than this has a loose box, and is looked at again from close by.
 _LARGE_ENOUGH, _CLOSE_FACE, _CLOSE_INPUT = 52, 64, 128
+_CLEAR_FACE = 20  # input pixels; an input that shows a face this large also shows those of half its size
+_FOLLOWED_FACE, _FOLLOWING_INPUT = 52, 96  # a face whose place is known needs less room about it
 # The first decoding assumes that the face spans this much of the shorter side; a smaller one costs a second.
 _USUAL_FACE = 0.32
 
@@ -54,9 +57,9 @@ def find_subject(
     """
     shrink = _USUAL_FACE * min(ideal.size) / face_pixels
     failure = Status.NO_FACE
-    if expected is None and labelled and len(_without_duplicates(_all_faces(detector, ideal, shrink))) > 1:
+    if expected is None and labelled and len(without_duplicates(_all_faces(detector, ideal, shrink))) > 1:
         return Status.AMBIGUOUS_FACE
-    for side in _INPUT_SIDES:
+    for side in INPUT_SIDES:
         faces = detector.detect_whole(ideal, side, shrink)
         if faces:
             best = min(faces, key=expected.distance) if expected else max(faces, key=lambda face: face.side)
@@ -66,29 +69,62 @@ def find_subject(
     return failure
 
 
-def find_others(detector: Detector, ideal: IdealFrame, subject: Detection) -> list[Detection]:
-    """The faces in the frame other than `subject`, largest first."""
-    faces = _without_duplicates([subject, *_all_faces(detector, ideal, math.inf)])[1:]
-    return sorted((_refine_box(detector, ideal, face) for face in faces), key=lambda face: -face.side)
+def find_faces(detector: Detector, ideal: IdealFrame, face_pixels: float, least_input: int) -> Iterator[Detection]:
+    """Find the faces in a frame, at ever larger inputs until the smallest face that was found shows clearly.
+
+    Args:
+        detector: Finds the faces.
+        ideal: The frame.
+        face_pixels: How many pixels across the face the finest patch has.
+        least_input: One of `INPUT_SIDES`, before which the search does not end. The largest finds the smallest faces.
+
+    Yields:
+        First the face that `find_subject` gives without annotations, then the others.
+    """
+    shrink = _USUAL_FACE * min(ideal.size) / face_pixels
+    found: list[Detection] = []
+    for side in INPUT_SIDES:
+        if found and side < least_input:
+            continue
+        for face in sorted(detector.detect_whole(ideal, side, shrink), key=lambda face: -face.side):
+            # A loose box may prove to be a known face only once it is refined.
+            if _is_new(face, found) and _is_new(refined := _refine_box(detector, ideal, face), found):
+                found.append(refined)
+                yield refined
+        smallest = min((face.side for face in found), default=0) * side / max(ideal.size)
+        if side >= least_input and smallest >= _CLEAR_FACE:
+            return
+
+
+def find_again(detector: Detector, ideal: IdealFrame, expected: Detection) -> Detection | None:
+    """Find a face in a small window about where it is `expected`. None if it is not there."""
+    side = min(round(_FOLLOWED_FACE * max(ideal.size) / expected.side), INPUT_SIDES[-1])
+    faces = detector.detect_around(ideal, expected, side, _FOLLOWING_INPUT)
+    return next((face for face in faces if overlap(face.bbox, expected.bbox) > 0.5), None)
 
 
 def _all_faces(detector: Detector, ideal: IdealFrame, shrink: float) -> list[Detection]:
     """The largest input finds small faces, and the smallest those that fill the frame."""
-    return [face for side in (_INPUT_SIDES[-1], _INPUT_SIDES[0]) for face in detector.detect_whole(ideal, side, shrink)]
+    return [face for side in (INPUT_SIDES[-1], INPUT_SIDES[0]) for face in detector.detect_whole(ideal, side, shrink)]
 
 
-def _without_duplicates(faces: list[Detection]) -> list[Detection]:
+def without_duplicates(faces: list[Detection]) -> list[Detection]:
+    """The faces whose box is not much the same as an earlier one's."""
     kept: list[Detection] = []
     for face in faces:
-        if all(overlap(face.bbox, other.bbox) < 0.4 for other in kept):
+        if _is_new(face, kept):
             kept.append(face)
     return kept
+
+
+def _is_new(face: Detection, known: list[Detection]) -> bool:
+    return all(overlap(face.bbox, other.bbox) < 0.4 for other in known)
 
 
 def _refine_box(detector: Detector, ideal: IdealFrame, face: Detection) -> Detection:
     """Detect a face that was small in the detector's input again, enlarged."""
     # Never closer than the usual 640 px run, whose boxes published work is based on.
-    side = min(round(_CLOSE_FACE * max(ideal.size) / face.side), _INPUT_SIDES[-1])
+    side = min(round(_CLOSE_FACE * max(ideal.size) / face.side), INPUT_SIDES[-1])
     if face.input_side >= min(_LARGE_ENOUGH, 0.99 * face.side * side / max(ideal.size)):
         return face
     again = detector.detect_around(ideal, face, side, _CLOSE_INPUT)

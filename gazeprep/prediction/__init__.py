@@ -1,1 +1,1 @@
-"""Running a trained model on pictures and videos."""
+"""A trained model, or just its preprocessing, on frames in memory, files and cameras."""

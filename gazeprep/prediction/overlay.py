@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
@@ -11,7 +12,7 @@ from gazeprep.datasets.table import Table
 from gazeprep.geometry import crop_rotation, transform_pixels
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.media.writing import VideoWriter, write_jpeg
-from gazeprep.prediction.faces import PredictedFace
+from gazeprep.prediction.predictor import GazeFace
 from gazeprep.reporting.drawing import draw_gaze, draw_head, draw_outline
 
 _PICTURE, _VIDEO = OVERLAYS
@@ -31,7 +32,7 @@ class Overlay:
         self._output, self._file, self._table = output, file, table
         self._video: VideoWriter | None = None
 
-    def add(self, ideal: IdealFrame, faces: list[PredictedFace]) -> None:
+    def add(self, ideal: IdealFrame, faces: list[GazeFace]) -> None:
         """Draft the next frame with its faces."""
         if self._output is None:
             return
@@ -51,8 +52,8 @@ class Overlay:
             self._video.close()
 
 
-def draw_faces(ideal: IdealFrame, faces: list[PredictedFace]) -> Array:
-    """The frame as an RGB picture (H, W, 3), with each face's box, head axes and gaze."""
+def draw_faces(ideal: IdealFrame, faces: list[GazeFace]) -> Array:
+    """The frame as an RGB picture (H, W, 3), with each face's box, track, head axes and gaze."""
     image, warp = ideal.overview(_LONGEST_SIDE)
     for face in faces:
         corners = transform_pixels(face.bbox[[[0, 1], [2, 1], [2, 3], [0, 3]],], warp)
@@ -62,6 +63,9 @@ def draw_faces(ideal: IdealFrame, faces: list[PredictedFace]) -> Array:
         draw_outline(image, corners, _BOX_COLOUR)
         draw_head(image, points[2], toward_face @ face.head, 0.3 * side)
         draw_gaze(image, points[:2].mean(axis=0), toward_face @ face.gaze, side)
+        if face.track is not None:
+            place = np.rint(corners[0] + (0.04 * side, 0.16 * side)).astype(int).tolist()
+            cv2.putText(image, str(face.track), place, cv2.FONT_HERSHEY_SIMPLEX, side / 200, _BOX_COLOUR, 2)
     return image
 
 

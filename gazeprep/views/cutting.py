@@ -9,7 +9,7 @@ import numpy as np
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep.datasets.table import EXTRA, KEY_FIELDS, Table, lens_of
 from gazeprep.detect.detector import Detection, Detector
-from gazeprep.detect.search import find_others, find_subject
+from gazeprep.detect.search import find_subject
 from gazeprep.media.frame import Frame
 from gazeprep.media.headers import MediaError
 from gazeprep.media.ideal import IdealFrame
@@ -51,11 +51,13 @@ class Cutter:
 
     Attributes:
         table: That table, with its pixel coordinates in the ideal frame.
+        face_pixels: How many pixels across the face the finest patch has.
     """
 
     def __init__(self, table: Table, recipe: Recipe, detector: Detector | None):
         self.table = table = ideal_table(table, recipe.undistort)
         self._recipe, self._detector = recipe, detector
+        self.face_pixels = max(recipe.size, _EYE_PATCHES_PER_FACE * recipe.eyes[0] if recipe.eyes else 0)
         self._lenses = lens_of(table.columns)
         self._labelled = finite_rows(table["gaze"]) | finite_rows(table["target"]) | finite_rows(table["head"])
         self._labelled |= any(name.startswith(EXTRA) for name in table.columns)
@@ -69,38 +71,26 @@ class Cutter:
 
     def cut_all(self, frames: Iterable[Frame | MediaError]) -> Iterator[Cut]:
         """The subject's cut for each row in turn, given each row's frame or the reason why it has none."""
-        return (self.cut(row, frame)[0] for row, frame in enumerate(frames))
+        return (self.cut(row, frame) for row, frame in enumerate(frames))
 
-    def cut(self, row: int, frame: Frame | MediaError, bystanders: bool = False) -> list[Cut]:
-        """Cut one frame.
-
-        Args:
-            row: The frame's row in the table.
-            frame: The frame, or the reason why there is none.
-            bystanders: Whether to cut the other faces that the detector finds too.
-
-        Returns:
-            The subject's cut, which may be a failure, then those of any bystanders, largest first.
-        """
+    def cut(self, row: int, frame: Frame | MediaError) -> Cut:
+        """The subject's cut, which may be a failure, given its `row` and its frame or the reason why it has none."""
         if isinstance(frame, MediaError):
             # Only a master reports no geometry: it kept nothing of a face that a detector might have found.
             unkept = frame.status == Status.NO_GEOMETRY and self._detector
-            return [self._failure(Status.BEYOND_MASTER if unkept else frame.status, str(frame))]
+            return self._failure(Status.BEYOND_MASTER if unkept else frame.status, str(frame))
         try:
             ideal = self.ideal(row, frame)
             face = annotated_face(self.table, row)
             if self._detector is None:
-                return [self._cut_views(row, ideal, self._damage(row, ideal, face), {})]
-            eye_width = self._recipe.eyes[0] if self._recipe.eyes else 0
-            pixels = max(self._recipe.size, _EYE_PATCHES_PER_FACE * eye_width)
-            found = find_subject(self._detector, ideal, expected_face(face, ideal.K), bool(self._labelled[row]), pixels)
+                return self._cut_views(row, ideal, self._damage(row, ideal, face), {})
+            expected = expected_face(face, ideal.K)
+            found = find_subject(self._detector, ideal, expected, bool(self._labelled[row]), self.face_pixels)
             if isinstance(found, Status):
-                return [self._failure(found)]
-            cuts = [self._cut_detection(self._detector, row, ideal, found)]
-            others = find_others(self._detector, ideal, found) if bystanders else []
-            return cuts + [self._cut_detection(self._detector, row, ideal, other) for other in others]
+                return self._failure(found)
+            return self.cut_detection(self._detector, row, ideal, found)
         except MediaError as error:  # a JPEG's damage may show only in decoding
-            return [self._failure(error.status, str(error))]
+            return self._failure(error.status, str(error))
 
     def ideal(self, row: int, frame: Frame) -> IdealFrame:
         """The frame as the pinhole camera of this row would see it."""
@@ -119,8 +109,8 @@ class Cutter:
             ideal.occluded = occluder(face.bbox, self._recipe.occlusion, rng)
         return replace(face, bbox=jitter_box(face.bbox, self._recipe.box_noise, rng))
 
-    def _cut_detection(self, detector: Detector, row: int, ideal: IdealFrame, found: Detection) -> Cut:
-        """Fit a head pose to a detected face if the recipe needs one, and cut its views."""
+    def cut_detection(self, detector: Detector, row: int, ideal: IdealFrame, found: Detection) -> Cut:
+        """Fit a head pose to a detected face if the recipe needs one, and cut its views. Raises MediaError."""
         face = self._damage(row, ideal, Face(found.bbox))
         arrays = {"detection/bbox": face.bbox, "detection/score": found.score, "detection/keypoints": found.keypoints}
         if self._recipe.fits_pose:

@@ -12,12 +12,11 @@ from bench import baselines
 from bench.harness import Bench, Table
 from gazeprep.detect.models import load_models
 from gazeprep.detect.packs import load_pack
-from gazeprep.detect.search import find_others, find_subject, overlap
+from gazeprep.detect.search import find_faces, overlap
 from gazeprep.geometry import pitchyaw_to_head
 from gazeprep.media.frame import ArrayFrame
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.media.pictures import picture_frame
-from gazeprep.status import Status
 from gazeprep.synth import Camera, Light, Subject, add_noise, backdrop, render
 
 _OVERSAMPLING = 8
@@ -95,8 +94,7 @@ def run(bench: Bench) -> Iterator[Table]:
         found, overlaps = 0, []
         for frame in frames:
             ideal = IdealFrame(ArrayFrame(frame), np.eye(3), np.zeros(5))
-            first = find_subject(models, ideal, None, False, 256)
-            ours = [] if isinstance(first, Status) else [first, *(find_others(models, ideal, first) if several else [])]
+            ours = list(islice(find_faces(models, ideal, 256, 640), None if several else 1))
             found += len(ours)
             for face in stock.get(frame[..., ::-1])[: None if several else 1]:
                 overlaps.append(max((overlap(face.bbox, one.bbox) for one in ours), default=0))

@@ -16,7 +16,7 @@ import gazeprep
 from gazeprep.detect.detector import load_detector
 from gazeprep.detect.models import describe_device
 from gazeprep.detect.packs import load_pack
-from gazeprep.detect.search import ExpectedFace, find_others, find_subject, overlap
+from gazeprep.detect.search import ExpectedFace, find_faces, find_subject, overlap
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry.face_models import XGAZE_KEYPOINTS, XGAZE_NOSTRILS
 from gazeprep.media.frame import ArrayFrame
@@ -50,8 +50,8 @@ def stock(detector_pack):
 @pytest.mark.parametrize("name", ["portrait.jpg", "group.jpg"])
 def test_boxes_agree_with_the_stock_run(shared, models, stock, name):
     picture = cv2.imread(str(shared / "faces" / name))
-    first = find_subject(models, ideal(picture), None, False, 256)
-    found = [face.bbox for face in (first, *find_others(models, ideal(picture), first))]
+    found = [face.bbox for face in find_faces(models, ideal(picture), 256, 640)]
+    np.testing.assert_array_equal(found[0], find_subject(models, ideal(picture), None, False, 256).bbox)
     expected = stock(picture)
     assert len(found) == len(expected)
     assert np.median([max(overlap(box, ours) for ours in found) for box in expected]) > 0.9

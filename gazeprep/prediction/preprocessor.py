@@ -1,0 +1,291 @@
+"""From a frame in memory to the patches that a store or a run was made with. It needs no torch."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gazeprep._util.arrays import Array
+from gazeprep._util.paths import PathLike
+from gazeprep.datasets.table import Table
+from gazeprep.detect.detector import Detector, load_detector
+from gazeprep.detect.packs import load_pack, with_pack
+from gazeprep.detect.search import INPUT_SIDES, find_faces
+from gazeprep.detect.tracking import Tracker
+from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.geometry import pitchyaw_to_gaze, rotate, square_box, unit
+from gazeprep.geometry.crop import origin_from_box
+from gazeprep.media.frame import ArrayFrame, Frame
+from gazeprep.options import ContentOptions
+from gazeprep.prediction.intrinsics import Intrinsics, numbers
+from gazeprep.status import Status
+from gazeprep.store.reader import Store, open_store
+from gazeprep.training.preprocessing import Preprocessing, Reference
+from gazeprep.training.record import MODEL_FILE, RESUME_FILE, RunFile, read_run
+from gazeprep.view_table import FACE_VIEWS, get_view
+from gazeprep.views.cutting import Cut, Cutter
+from gazeprep.views.faces import DETECTED_BOX_MM, GT_BOX_MM, fitted_face
+
+_LEAST_BOX_PX = 3
+
+
+@dataclass(frozen=True)
+class CutFace:
+    """One face of a frame, as a model is to see it. Pixels are those of the ideal, undistorted frame.
+
+    Attributes:
+        image: The patch (height, width, 3), RGB uint8.
+        rotation: (3, 3) from the camera frame to the patch's view.
+        bbox: x1, y1, x2, y2 (4,): the detector's box, or the given one.
+        origin: Where the gaze starts (3,), in camera-frame millimetres: the centre of a generic face that is fitted
+            to the detected points, or else an estimate from the box's size.
+        score: The detector's, from 0 to 1. It is 1 for a given box.
+        keypoints: The detector's eyes, nose tip and mouth corners (5, 2). NaN for a given box.
+        track: The same number in each frame of a video that shows this face. None if the frame has no time.
+        arrays: All that was cut, by a store's names: the view's `warp`, `detection/head`, `eye_left/image` and so on.
+    """
+
+    image: Array = field(repr=False)
+    rotation: Array
+    bbox: Array
+    origin: Array
+    score: float
+    keypoints: Array = field(repr=False)
+    track: int | None
+    arrays: dict[str, Any] = field(repr=False)
+
+    def gaze_to_camera(self, gaze: ArrayLike) -> Array:
+        """The camera-frame unit vector (3,) of a gaze in the view: a vector (3,), or pitch and yaw (2,) in radians."""
+        given = np.asarray(gaze, float)
+        if given.shape[-1:] not in ((2,), (3,)):
+            raise UsageError(f"a gaze is a vector (3,), or pitch and yaw (2,), not of shape {given.shape}")
+        return rotate(self.rotation.T, pitchyaw_to_gaze(given) if given.shape[-1] == 2 else unit(given))
+
+    def head_to_camera(self, head: ArrayLike) -> Array:
+        """The rotation (3, 3) from the head to the camera, given that (3, 3) from the head to the view."""
+        given = np.asarray(head, float)
+        if given.shape[-2:] != (3, 3):
+            raise UsageError(f"a head pose is a rotation (3, 3), not of shape {given.shape}")
+        return np.asarray(self.rotation.T @ given)
+
+
+class Preprocessor:
+    """Finds the faces in a frame and cuts their patches, by the code that builds stores. Make one with `like`.
+
+    It remembers the last frame that had a time, so each video or camera needs its own.
+
+    Attributes:
+        view: The view that `CutFace.image` shows.
+        recipe: What is cut.
+        intrinsics: The camera.
+    """
+
+    def __init__(
+        self,
+        source: Store | RunFile,
+        intrinsics: Intrinsics,
+        view: str | None,
+        detector_model: PathLike | None,
+        landmarks: int | None,
+        follow: bool,
+        small_faces: bool,
+        force: bool,
+    ):
+        views = source.recipe.views if isinstance(source, Store) else (source.record.preprocessing.view,)
+        if views[0] not in FACE_VIEWS:
+            raise UsageError(f"{source.path} is a master: give a store that was cut from it")
+        self.view = view or views[0]
+        if self.view not in views:
+            raise UsageError(f"{source.path} has no view {view!r}; it has {', '.join(views)}")
+        self._face_view = self.view if self.view in FACE_VIEWS else views[0]
+        self._reference = Reference.of_store(source, self._face_view) if isinstance(source, Store) else source.reference
+        options = ContentOptions.of(self._reference.preprocessing.build_options(detector_model, landmarks))
+        self.recipe = options.recipe("custom").canonical()
+        if isinstance(source, Store):
+            same = {name: getattr(source.recipe, name) for name in ("eyes", "eye_camera", "norm_camera")}
+            self.recipe = replace(options.recipe("custom"), **same).canonical()
+        self.intrinsics, self._pack = intrinsics, options.detector_model
+        self._follow, self._small_faces, self._force = follow, small_faces, force
+        self._tracker = self.new_tracker()
+        self._size, self._cutter = (0, 0), Cutter(Table.of(0), self.recipe, None)
+
+    @classmethod
+    def like(
+        cls,
+        source: PathLike | Store | RunFile,
+        view: str | None = None,
+        *,
+        K: ArrayLike | None = None,
+        fov: float | None = None,
+        calibration: PathLike | None = None,
+        detector_model: PathLike | None = None,
+        landmarks: int | None = None,
+        follow: bool = True,
+        small_faces: bool = False,
+        force: bool = False,
+    ) -> Self:
+        """Make patches as a store or a run has them, without any box noise, occlusion or margin.
+
+        Args:
+            source: A store, a run's folder, a checkpoint or an exported model.
+            view: One of the store's views. By default the first: `crop`, where it has that.
+            K, fov, calibration: The camera, by one of: the matrix (3, 3) of frames without distortion, the degrees
+                across their width, or a calibration file.
+            detector_model, landmarks: As for `build`; by default those of the source.
+            follow: In frames that have a time, look where the last frame had faces, and search only twice a second.
+            small_faces: Always search for the smallest faces too. Otherwise one that is less than half as large as
+                all others may be missed.
+            force: Accept a detector whose patches are not framed like the source's.
+
+        Raises:
+            GazeprepError: The source cannot be read, or the camera is not plausible.
+        """
+        intrinsics = Intrinsics(K, fov, calibration)
+        return cls(_open(source), intrinsics, view, detector_model, landmarks, follow, small_faces, force)
+
+    def __call__(self, rgb: Array, bbox: ArrayLike | None = None, *, time: float | None = None) -> list[CutFace]:
+        """Cut the faces of one frame.
+
+        Args:
+            rgb: The upright picture (height, width, 3), RGB uint8, as the camera took it.
+            bbox: A face's box (4,) or several (N, 4): x1, y1, x2, y2 in pixels of `rgb`. A crop then shows that box,
+                and needs no detector. A normalized view needs a pose, so the detector looks for the face in the box.
+            time: The frame's time in seconds, if it is of a video. Detected faces then have tracks.
+
+        Returns:
+            The faces that have a patch: largest first, or in the order of the boxes.
+
+        Raises:
+            UsageError: An argument has the wrong type or shape, or the frame does not fit the camera.
+            GazeprepError: The detector's patches would not be framed like the source's.
+        """
+        frame = ArrayFrame(_checked_picture(rgb))
+        if time is not None and numbers("time", time).ndim:
+            raise UsageError("time is one number of seconds")
+        cutter = self.cutter_for(frame.size)
+        if bbox is not None:
+            return self._cut_boxes(frame, _checked_boxes(bbox))
+        return self.cut_frame(cutter, frame, self._tracker, np.nan if time is None else float(time))[0]
+
+    def reset(self) -> None:
+        """Forget the tracks, before another video."""
+        self._tracker = self.new_tracker()
+
+    def new_tracker(self) -> Tracker:
+        """A tracker for `cut_frame`."""
+        return Tracker(self._follow)
+
+    def cutter_for(self, size: tuple[int, int]) -> Cutter:
+        """A cutter for `cut_frame`, for the camera's frames of this width and height."""
+        if size != self._size:
+            self._size, self._cutter = size, Cutter(self.intrinsics.table(size), self.recipe, None)
+        return self._cutter
+
+    @cached_property
+    def detector(self) -> Detector:
+        """Loaded on first use. Raises GazeprepError if its patches would not be framed like the source's."""
+        if self._reference.own_boxes and not self._force:  # no pack can help, so none is downloaded
+            self._reference.require_alike(Preprocessing.of(self.recipe, self._face_view), "what a detector frames")
+        recipe, pack = with_pack(self.recipe, self._pack)
+        expected = self._reference.preprocessing.detector_checksum
+        if expected not in (None, recipe.detector_checksum) and not recipe.fits_pose:
+            # A store that was cut down to its crops keeps a checksum that covers the landmark model too.
+            with suppress(GazeprepError):
+                if load_pack(self._pack, with_landmarks=True).checksum == expected:
+                    recipe = replace(recipe, detector_checksum=expected)
+        if not self._force:
+            what = f"what {recipe.detector_model} frames"
+            self._reference.require_alike(Preprocessing.of(recipe, self._face_view), what)
+        detector = load_detector(recipe.detector, pack)
+        assert detector is not None
+        return detector
+
+    def cut_frame(
+        self, cutter: Cutter, frame: Frame, tracker: Tracker, time: float
+    ) -> tuple[list[CutFace], list[Status]]:
+        """Find and cut the faces in a frame of any kind.
+
+        Args:
+            cutter: Of `recipe`. Its first row has the frame's camera.
+            frame: It need not be decoded yet.
+            tracker: That of the frame's video.
+            time: In seconds; NaN for a picture, whose faces get no track.
+
+        Returns:
+            The faces, largest first; and why the frame has none, or why each other face has no patch.
+
+        Raises:
+            MediaError: The frame is damaged.
+        """
+        ideal, is_video = cutter.ideal(0, frame), not np.isnan(time)
+        # A video's searches are few, so they can afford one size more.
+        least_input = INPUT_SIDES[-1] if self._small_faces else INPUT_SIDES[1 if is_video else 0]
+        faces: Iterable[Detection]
+        if is_video:
+            faces = tracker.find(self.detector, ideal, time, cutter.face_pixels, least_input)
+        else:
+            faces = find_faces(self.detector, ideal, cutter.face_pixels, least_input)
+        # A picture's first face is cut before the search goes on, so from the same decoding of a JPEG as in a build.
+        found = [(face, cutter.cut_detection(self.detector, 0, ideal, face)) for face in faces]
+        found[1:] = sorted(found[1:], key=lambda pair: -pair[0].side)
+        tracks = tracker.number([face for face, _ in found], time) if is_video else [None] * len(found)
+        statuses = [self._status(cut) for _, cut in found] or [Status.NO_FACE]
+        good = [(cut, track) for (_, cut), track in zip(found, tracks, strict=True) if self._status(cut) == Status.OK]
+        return [self._face(cut, ideal.K, track) for cut, track in good], [it for it in statuses if it != Status.OK]
+
+    def _cut_boxes(self, frame: Frame, boxes: Array) -> list[CutFace]:
+        camera = {name: self._cutter.table[name][0] for name in ("K", "lens", "lens_rest", "fisheye")}
+        detector = self.detector if get_view(self.view).needs_pose else None
+        cutter = Cutter(Table.of(len(boxes), bbox=boxes, **camera), self.recipe, detector)
+        cuts = [(cutter.cut(row, frame), bbox) for row, bbox in enumerate(cutter.table["bbox"])]
+        return [self._face(cut, camera["K"], None, bbox) for cut, bbox in cuts if self._status(cut) == Status.OK]
+
+    def _status(self, cut: Cut) -> Status:
+        return Status(cut.arrays[f"{self.view}/status"])
+
+    def _face(self, cut: Cut, K: Array, track: int | None, given_box: Array | None = None) -> CutFace:
+        arrays = cut.arrays | cut.images
+        bbox = arrays.get("detection/bbox", given_box)
+        keypoints = arrays.get("detection/keypoints", np.full((5, 2), np.nan))
+        origin = arrays["detection/origin"] if "detection/origin" in arrays else fitted_face(keypoints, K).origin
+        if np.isnan(origin).any():
+            is_gt = "detection/bbox" not in arrays and self.recipe.box == "keypoints" and not self._reference.own_boxes
+            origin = origin_from_box(square_box(bbox), K, GT_BOX_MM if is_gt else DETECTED_BOX_MM)
+        image, rotation = arrays[f"{self.view}/image"], arrays[f"{self.view}/rotation"]
+        return CutFace(image, rotation, bbox, origin, arrays.get("detection/score", 1.0), keypoints, track, arrays)
+
+
+def _open(source: PathLike | Store | RunFile) -> Store | RunFile:
+    if isinstance(source, Store | RunFile):
+        return source
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise GazeprepError(f"{path} does not exist: give a store, a run or an exported model")
+    if path.is_dir():
+        is_run = (path / MODEL_FILE).exists() or (path / RESUME_FILE).exists()
+    else:
+        is_run = path.suffix.lower() != ".zip"
+    return read_run(path) if is_run else open_store(path)
+
+
+def _checked_picture(rgb: object) -> Array:
+    if not isinstance(rgb, np.ndarray):
+        raise UsageError(f"a frame is a NumPy array (height, width, 3) of RGB uint8, not {type(rgb).__name__}")
+    if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or min(rgb.shape[:2]) <= 3:
+        raise UsageError(f"a frame is RGB uint8 of shape (height, width, 3), not {rgb.dtype} of shape {rgb.shape}")
+    return np.ascontiguousarray(rgb)
+
+
+def _checked_boxes(bbox: ArrayLike) -> Array:
+    boxes = numbers("bbox", bbox)
+    if boxes.size and (boxes.ndim > 2 or boxes.shape[-1:] != (4,)):
+        raise UsageError(f"bbox is x1, y1, x2, y2, of shape (4,) or (N, 4), not {boxes.shape}")
+    boxes = boxes.reshape(-1, 4)
+    if (boxes[:, 2:] - boxes[:, :2] < _LEAST_BOX_PX).any():
+        raise UsageError("bbox is the left, top, right and bottom edge in pixels: not fractions, nor width and height")
+    return boxes
