@@ -39,6 +39,7 @@ CASES = [
     "evaluate {run} {xgaze} --out . --leaderboard board.txt --force",
     "score {predictions} {store} --out .",
     "predict {run} {picture} --out . " + DETECTOR,
+    "export-model {run} gaze.onnx",
     "contact fit {lab.run} {lab.store} --out detector",
     "contact predict {lab.run} {fitted} {lab.store} --out labels.csv",
     "contact evaluate {lab.run} {lab.store} --out .",
@@ -190,12 +191,12 @@ def test_a_run_without_a_ledger_resumes_and_is_evaluated_again(inputs, tmp_path,
     assert "p00" not in Path(predictions).read_text()
 
 
-def test_face_crops_do_not_outlive_a_stopped_attention(inputs, shared, detector_pack, tmp_path):
+def test_a_stopped_attention_leaves_nothing(inputs, shared, detector_pack, tmp_path):
     words = f"contact attention {{video}} --run {{run}} --out {{out}} --workers 1 {DETECTOR}"
     values = {"video": shared / "faces/conversation.mp4", "run": inputs["run"], "out": tmp_path, "pack": detector_pack}
     command = [sys.executable, "-m", "gazeprep", *(word.format(**values) for word in words.split())]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-    while process.poll() is None and not any(tmp_path.glob("*/*/faces.zarr")):
+    while process.poll() is None and not any(tmp_path.glob("*/drafts")):
         time.sleep(0.02)
     process.terminate()
     assert "Traceback" not in process.communicate()[1]

@@ -12,7 +12,7 @@ from gazeprep.datasets.calibration import Calibration, checked_intrinsics
 from gazeprep.datasets.custom.cameras import read_plausible_calibration
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.plausibility import Geometry
-from gazeprep.datasets.table import Table, lens_columns
+from gazeprep.datasets.table import lens_columns
 from gazeprep.errors import UsageError
 from gazeprep.geometry import intrinsics_from_fov
 
@@ -40,10 +40,10 @@ class Intrinsics:
                 raise UsageError(str(error)) from None
         self.size = self._calibration.size if self._calibration else None
 
-    def table(self, size: tuple[int, int]) -> Table:
-        """One row for a frame of this width and height. Raises UsageError if the camera cannot have taken it."""
+    def columns(self, size: tuple[int, int]) -> dict[str, Array]:
+        """A `Table`'s K and lens for frames of this width and height. Raises UsageError if they do not fit."""
         if self._calibration is None:
-            return Table.of(1, K=intrinsics_from_fov(self._fov, *size))
+            return {"K": intrinsics_from_fov(self._fov, *size)}
         if self.size not in (None, size):
             raise UsageError("the frame is {} x {}, but {} is for {} x {}".format(*size, self._source, *self.size))
         K = self._calibration.K
@@ -51,7 +51,7 @@ class Intrinsics:
             Geometry.of_camera(K, size, is_stated=self.size is not None).require_plausible(self._source)
         except BadFile as error:
             raise UsageError(str(error)) from None
-        return Table.of(1, K=K, **lens_columns(self._calibration.lens))
+        return {"K": K} | lens_columns(self._calibration.lens)
 
 
 def numbers(name: str, values: ArrayLike) -> Array:

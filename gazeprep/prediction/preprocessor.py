@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.table import Table
-from gazeprep.detect.detector import Detector, load_detector
+from gazeprep.detect.detector import Detection, Detector, load_detector
 from gazeprep.detect.packs import load_pack, with_pack
 from gazeprep.detect.search import INPUT_SIDES, find_faces
 from gazeprep.detect.tracking import Tracker
@@ -112,7 +112,7 @@ class Preprocessor:
         self.intrinsics, self._pack = intrinsics, options.detector_model
         self._follow, self._small_faces, self._force = follow, small_faces, force
         self._tracker = self.new_tracker()
-        self._size, self._cutter = (0, 0), Cutter(Table.of(0), self.recipe, None)
+        self._cutters: dict[tuple[int, int], Cutter] = {}  # for the last frame's size
 
     @classmethod
     def like(
@@ -167,10 +167,10 @@ class Preprocessor:
         frame = ArrayFrame(_checked_picture(rgb))
         if time is not None and numbers("time", time).ndim:
             raise UsageError("time is one number of seconds")
-        cutter = self.cutter_for(frame.size)
         if bbox is not None:
             return self._cut_boxes(frame, _checked_boxes(bbox))
-        return self.cut_frame(cutter, frame, self._tracker, np.nan if time is None else float(time))[0]
+        seconds = np.nan if time is None else float(time)
+        return self.cut_frame(self.cutter_for(frame.size), frame, self._tracker, seconds)[0]
 
     def reset(self) -> None:
         """Forget the tracks, before another video."""
@@ -182,9 +182,9 @@ class Preprocessor:
 
     def cutter_for(self, size: tuple[int, int]) -> Cutter:
         """A cutter for `cut_frame`, for the camera's frames of this width and height."""
-        if size != self._size:
-            self._size, self._cutter = size, Cutter(self.intrinsics.table(size), self.recipe, None)
-        return self._cutter
+        if size not in self._cutters:
+            self._cutters = {size: Cutter(Table.of(1, **self.intrinsics.columns(size)), self.recipe, self.detector)}
+        return self._cutters[size]
 
     @cached_property
     def detector(self) -> Detector:
@@ -211,7 +211,7 @@ class Preprocessor:
         """Find and cut the faces in a frame of any kind.
 
         Args:
-            cutter: Of `recipe`. Its first row has the frame's camera.
+            cutter: Of `recipe` and `detector`. Its first row has the frame's camera.
             frame: It need not be decoded yet.
             tracker: That of the frame's video.
             time: In seconds; NaN for a picture, whose faces get no track.
@@ -239,7 +239,7 @@ class Preprocessor:
         return [self._face(cut, ideal.K, track) for cut, track in good], [it for it in statuses if it != Status.OK]
 
     def _cut_boxes(self, frame: Frame, boxes: Array) -> list[CutFace]:
-        camera = {name: self._cutter.table[name][0] for name in ("K", "lens", "lens_rest", "fisheye")}
+        camera = self.intrinsics.columns(frame.size)
         detector = self.detector if get_view(self.view).needs_pose else None
         cutter = Cutter(Table.of(len(boxes), bbox=boxes, **camera), self.recipe, detector)
         cuts = [(cutter.cut(row, frame), bbox) for row, bbox in enumerate(cutter.table["bbox"])]
@@ -249,8 +249,8 @@ class Preprocessor:
         return Status(cut.arrays[f"{self.view}/status"])
 
     def _face(self, cut: Cut, K: Array, track: int | None, given_box: Array | None = None) -> CutFace:
-        arrays = cut.arrays | cut.images
-        bbox = arrays.get("detection/bbox", given_box)
+        arrays: dict[str, Any] = cut.arrays | cut.images
+        bbox = np.asarray(arrays.get("detection/bbox", given_box))
         keypoints = arrays.get("detection/keypoints", np.full((5, 2), np.nan))
         origin = arrays["detection/origin"] if "detection/origin" in arrays else fitted_face(keypoints, K).origin
         if np.isnan(origin).any():

@@ -81,7 +81,7 @@ class MediaFiles:
         """Predict for each row of a `table`. Each fault of its file is logged once."""
         if not len(table):
             return
-        cutter = Cutter(table.take(slice(1)), predictor.preprocessor.recipe, None)
+        cutter = Cutter(table.take(slice(1)), predictor.preprocessor.recipe, predictor.preprocessor.detector)
         tracker, faults = predictor.preprocessor.new_tracker(), set()
         for row, frame in enumerate(FrameReader(table, self.root)):
             number, seconds = int(table["frame"][row]), float(table["time"][row])

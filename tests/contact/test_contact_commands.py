@@ -22,6 +22,7 @@ from gazeprep.contact.observations import observe
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.synth.recordings import FOV, FPS, random_recording, write_gaze_samples, write_recordings
 from gazeprep.training.checkpoint import build_options
+from support import two_people
 from support.contact_lab import CONTACT, DEVICE, FRAMES, HIDDEN
 from support.contact_lab import lab as lab
 
@@ -141,21 +142,52 @@ def test_a_rendered_video_goes_to_a_timeline(lab, tmp_path, detector_pack, clust
     assert gone.any()
     framing = build_options(lab.run, detector_pack, 5)
     store = gazeprep.build("custom", table, tmp_path / "s.zarr", stride=3, scheduler=cluster, **framing)
-    seen = observe(lab.run, store)
+    with pytest.raises(GazeprepError, match="not the annotations' own"):
+        observe(lab.run, store)
+    seen = observe(lab.run, store, force=True)
     fitted = EyeContactDetector().fit_labels(seen.features, seen.label)
 
     video = shutil.copy(tmp_path / "raw" / "s8p00.mp4", tmp_path / "clip.mp4")
-    options = {"fov": FOV, "stride": 3, "detector_model": detector_pack, "landmarks": 5, "scheduler": cluster}
+    options = {"fov": FOV, "stride": 3, "detector_model": detector_pack, "landmarks": 5}
+    with pytest.raises(GazeprepError, match="not the annotations' own"):
+        gazeprep.predict(lab.run, video, **options)
     (timeline,) = gazeprep.contact.attention(
-        video, tmp_path / "out", run=lab.run, fitted=fitted, **options
+        video, tmp_path / "out", run=lab.run, fitted=fitted, force=True, **options
     ).timelines.values()
     rows = read_csv(tmp_path / "out" / "predictions.csv")
     assert [float(row["time"]) for row in rows] == pytest.approx(np.arange(40) * 0.3)
     scores = np.array([float(row["score"] or "nan") for row in rows])
-    np.testing.assert_allclose(scores, gazeprep.contact.predict(lab.run, fitted, store).score, atol=1e-3)
+    np.testing.assert_allclose(scores, gazeprep.contact.predict(lab.run, fitted, store, force=True).score, atol=1e-3)
     assert np.isnan(scores[gone]).all() and timeline.seconds("unknown") == pytest.approx(0.3 * np.isnan(scores).sum())
     assert (tmp_path / "out" / "timeline.png").exists() and [p.name for p in (tmp_path / "out").glob(".*")] == [LEDGER]
     assert "--fov" in contact("attention", video, "--run", lab.run, "--out", tmp_path / "none", code=2)
+
+
+def test_each_of_two_people_gets_a_timeline(lab, tmp_path, detector_pack):
+    options = {"fov": two_people.FOV, "detector_model": detector_pack, "landmarks": 5, "force": True}
+    (folder := tmp_path / "videos").mkdir()
+    two_people.film(folder / "two.mp4", two_people.frames()[:8])
+    two_people.film(folder / "nobody.mp4", [np.zeros_like(two_people.frames()[0])] * 3)
+    # A detector to which the first person always looks at the device, and the second never.
+    predictor = gazeprep.Predictor(lab.run, **options)
+    faces = [face for frame in two_people.frames()[:8] for face in predictor(frame)]
+    fitted = EyeContactDetector().fit_labels([face.features for face in faces], [1, 0] * 8)
+
+    result = gazeprep.contact.attention(folder, tmp_path / "out", run=lab.run, fitted=fitted, workers=2, **options)
+    seconds = {
+        name[1::2]: [it.seconds(s) for s in ("contact", "away", "unknown")] for name, it in result.timelines.items()
+    }
+    whole = pytest.approx(8 / two_people.FPS)
+    nobody = [0, 0, pytest.approx(3 / two_people.FPS)]
+    assert seconds == {("nobody.mp4", 0): nobody, ("two.mp4", 0): [whole, 0, 0], ("two.mp4", 1): [0, whole, 0]}
+    assert [line.partition(":")[0] for line in str(result).splitlines()[:3]] == [
+        "nobody.mp4",
+        "two.mp4 track 0",
+        "two.mp4 track 1",
+    ]
+    again = gazeprep.contact.attention(tmp_path / "out/predictions.csv")
+    assert again.timelines == result.timelines
+    assert [row["track"] for row in read_csv(tmp_path / "out/attention.csv")] == ["0", "0", "1"]
 
 
 @pytest.mark.parametrize("seed", range(3))

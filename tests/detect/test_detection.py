@@ -3,13 +3,10 @@ import http.server
 import shutil
 import threading
 from dataclasses import replace
-from pathlib import Path
 
 import cv2
 import numpy as np
-import onnx
 import pytest
-from onnx import TensorProto, helper, numpy_helper
 from scipy.spatial.transform import Rotation
 
 import gazeprep
@@ -24,6 +21,7 @@ from gazeprep.media.ideal import IdealFrame
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from support.geometry import aligned_by_scipy
+from support.landmark_model import pack_with_landmarks
 from support.stores import edit_field
 
 POINTS = [35, 39, 89, 93, 52, 61, 78, 84]  # eye, mouth and nostril corners of the 106
@@ -102,28 +100,6 @@ def test_square_pad_blacks_out_and_takes_the_rotation_from_the_detected_box(rele
     inside = (box[0] <= x) & (x <= box[2])
     assert not inside.all() and not padded["crop/image"][0][:, ~inside].any()
     np.testing.assert_array_equal(padded["crop/image"][0][:, inside], grown["crop/image"][0][:, inside])
-
-
-def pack_with_landmarks(folder, detector_pack, points):
-    """The real 106-point weights cannot be had. This model has their interface, and gives fixed points."""
-    constants = [numpy_helper.from_array(np.float32(v), n) for n, v in [("zero", [[0]]), ("points", [points.ravel()])]]
-    nodes = [
-        helper.make_node("ReduceMean", ["data"], ["mean"], keepdims=0),
-        helper.make_node("Mul", ["mean", "zero"], ["nothing"]),
-        helper.make_node("Add", ["nothing", "points"], ["fc1"]),
-    ]
-    shapes = [
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, s)]
-        for n, s in [("data", [1, 3, 192, 192]), ("fc1", [1, 212])]
-    ]
-    model = helper.make_model(
-        helper.make_graph(nodes, "g", *shapes, constants), opset_imports=[helper.make_opsetid("", 13)]
-    )
-    model.ir_version = 8
-    folder.mkdir()
-    shutil.copy(Path(detector_pack, "det_2.5g.onnx"), folder)
-    onnx.save(model, folder / "2d106det.onnx")
-    return folder
 
 
 def test_norm_mode_fits_the_generic_face_to_106_landmarks(shared, releases, run_build, detector_pack, tmp_path):

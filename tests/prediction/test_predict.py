@@ -99,5 +99,6 @@ def test_bad_files_in_a_folder_are_counted_and_overlays_are_not_taken_for_media(
 
 @pytest.mark.parametrize(("change", "message"), [({"fov": None}, "--fov"), ({"landmarks": None}, "--landmarks 5")])
 def test_what_is_missing_is_named(run, shared, options, change, message):
-    with pytest.raises(GazeprepError, match=message):
+    with pytest.raises(GazeprepError, match=message) as raised:
         gazeprep.predict(run, shared / "faces/portrait.jpg", **options | change)
+    assert "--mode" not in str(raised.value)
