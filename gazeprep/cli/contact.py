@@ -82,7 +82,7 @@ def evaluate(run: str, stores: tuple[str, ...], as_json: bool, **values: Any) ->
 @intrinsics_options
 @declared(SelectionOptions, "stride")
 @detector_options
-@click.option("--follow/--no-follow", default=None, help="Search the whole frame only twice a second.  [default: yes]")
+@click.option("--follow", is_flag=True, default=None, help="Search the whole frame only twice a second.")
 @click.option("--workers", type=int, help="Videos to work on at once.  [default: 1]")
 @declared(Settings)
 @_running_options

@@ -136,7 +136,7 @@ def attention(
         device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
         progress: Whether to show progress bars.
         **given: The options below: the glance rule's, then those for fitting. For videos also `fov`, `calibration`,
-            `stride`, `detector_model`, `landmarks` and `follow` (on by default), as `predict` takes them, and
+            `stride`, `detector_model`, `landmarks` and `follow`, as `predict` takes them, and
             `workers`, the number of videos to work on at once.
     """
     rule, path = GlanceRule.of(given, [*Settings.declared(), *_VIDEO_OPTIONS]), Path(source).expanduser()

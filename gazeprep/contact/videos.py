@@ -29,6 +29,7 @@ def observe_videos(
     progress: bool,
     stride: int | None = None,
     workers: int | None = None,
+    follow: bool = False,
     **options: Any,
 ) -> Observations:
     """Run a model on a video or a folder of them.
@@ -40,14 +41,14 @@ def observe_videos(
         progress: Whether to show a progress bar.
         stride: Take every Nth frame.
         workers: How many files are worked on at once.
-        **options: For `Predictor`.
+        follow, **options: For `Predictor`.
 
     Raises:
         GazeprepError: No frame can be read.
     """
     files = MediaFiles(media, stride, options.get("fov"), options.get("calibration"))
     threads = WorkerOptions.of({"workers": workers}).workers or 1
-    predictor, stop = Predictor(run, small_faces=True, **options), Event()
+    predictor, stop = Predictor(run, follow=follow, **options), Event()
     predictor.preprocessor.detector  # noqa: B018  (loaded once, before the threads)
 
     def observe_file(source: Source) -> list[dict[str, Array]]:

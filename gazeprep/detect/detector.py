@@ -8,6 +8,8 @@ from gazeprep._util.arrays import Array
 from gazeprep.detector_table import DETECTORS
 from gazeprep.media.ideal import IdealFrame
 
+LEAST_SCORE = 0.5  # from which a search takes a detection for a face
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -54,7 +56,9 @@ class Detector(Protocol):
             shrink: By how much the picture may be reduced in decoding, so that the patches can share that decoding.
         """
 
-    def detect_around(self, ideal: IdealFrame, face: Detection, longest_side: int, size: int) -> list[Detection]:
+    def detect_around(
+        self, ideal: IdealFrame, face: Detection, longest_side: int, size: int, least_score: float
+    ) -> list[Detection]:
         """Find the faces in a square part of the input that `detect_whole` would make.
 
         Args:
@@ -62,6 +66,7 @@ class Detector(Protocol):
             face: The face about which to look.
             longest_side: The length in pixels of that whole input.
             size: The side of the part, in the input's pixels.
+            least_score: The confidence from which a face counts.
         """
 
     def landmarks(self, ideal: IdealFrame, bbox: Array) -> Array:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.detect.detector import Detection
+from gazeprep.detect.detector import LEAST_SCORE, Detection
 from gazeprep.detect.packs import Pack
 from gazeprep.geometry import crop_warp, resize_warp, square_box, transform_pixels
 from gazeprep.media.ideal import IdealFrame
@@ -33,7 +33,7 @@ class InsightFace:
         has_cuda = _CUDA in onnxruntime.get_available_providers()
         providers = [_CUDA, _CPU] if has_cuda else [_CPU]
         self._detector = get_model(str(pack.detector), providers=providers, sess_options=options)
-        self._detector.prepare(0, det_thresh=0.5)
+        self._detector.prepare(0, det_thresh=LEAST_SCORE)
         if pack.landmarks:
             self._landmarks = get_model(str(pack.landmarks), providers=providers, sess_options=options)
         # ONNX Runtime falls back to the CPU without a word, so ask the session what it got.
@@ -43,15 +43,18 @@ class InsightFace:
         """The faces in the whole frame, shown `longest_side` pixels long. See `Detector.detect_whole`."""
         scale = longest_side / max(ideal.size)
         width, height = (_GRID * math.ceil(side * scale / _GRID - 1e-9) for side in ideal.size)
-        return self._detect(ideal, resize_warp(scale), (width, height), shrink)
+        return self._detect(ideal, resize_warp(scale), (width, height), shrink, LEAST_SCORE)
 
-    def detect_around(self, ideal: IdealFrame, face: Detection, longest_side: int, size: int) -> list[Detection]:
+    def detect_around(
+        self, ideal: IdealFrame, face: Detection, longest_side: int, size: int, least_score: float
+    ) -> list[Detection]:
         """The faces in `size` pixels about `face`. See `Detector.detect_around`."""
         warp = resize_warp(longest_side / max(ideal.size))
         centre = transform_pixels(face.bbox.reshape(2, 2), warp).mean(axis=0)
-        # A window that starts on the grid gives nearly the boxes of the whole input.
-        warp[:2, 2] -= _GRID * np.rint((centre - size / 2) / _GRID)
-        return self._detect(ideal, warp, (size, size), math.inf)
+        # A window that starts on the grid gives nearly the boxes of the whole input. A small one has less room to move.
+        step = min(_GRID, size // 4)
+        warp[:2, 2] -= step * np.rint((centre - size / 2) / step)
+        return self._detect(ideal, warp, (size, size), math.inf, least_score)
 
     def landmarks(self, ideal: IdealFrame, bbox: Array) -> Array:
         """The 106 points (106, 2) of the face in a box (4,), all in ideal-frame pixels."""
@@ -64,8 +67,11 @@ class InsightFace:
         face = Face(bbox=_LANDMARK_INPUT / 2 * (1 + outward / _LANDMARK_CONTEXT))
         return transform_pixels(self._landmarks.get(picture, face).astype(float), np.linalg.inv(warp))
 
-    def _detect(self, ideal: IdealFrame, warp: Array, size: tuple[int, int], shrink: float) -> list[Detection]:
-        boxes, keypoints = self._detector.detect(_render_bgr(ideal, warp, size, shrink), input_size=size)
+    def _detect(
+        self, ideal: IdealFrame, warp: Array, size: tuple[int, int], shrink: float, least_score: float
+    ) -> list[Detection]:
+        picture = _render_bgr(ideal, warp, size, shrink)
+        boxes, keypoints = self._detector.detect(picture, input_size=size, det_thresh=least_score)
         scale, shift = warp[0, 0], warp[:2, 2]
         # Boxes count from the picture's edge, half a pixel before the first pixel's centre.
         return [

@@ -1,13 +1,13 @@
 """Which of the faces in a frame is the subject. Annotations choose and reject; they never move a box."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.detect.detector import Detection, Detector
+from gazeprep.detect.detector import LEAST_SCORE, Detection, Detector
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.status import Status
 
@@ -15,7 +15,8 @@ INPUT_SIDES = (192, 320, 640)
 # A face seen smaller than this has a loose box, and is looked at again from close by.
 _LARGE_ENOUGH, _CLOSE_FACE, _CLOSE_INPUT = 52, 64, 128
 _CLEAR_FACE = 20  # input pixels; an input that shows a face this large also shows those of half its size
-_FOLLOWED_FACE, _FOLLOWING_INPUT = 52, 96  # a face whose place is known needs less room about it
+_FOLLOWED_FACE, _FOLLOWING_INPUT = 42, 64  # a face whose place is known needs less room about it
+_FOLLOWED_SCORE = 0.3  # and less proof, or one near the limit would be lost and searched for in every frame
 # The first decoding assumes that the face spans this much of the shorter side; a smaller one costs a second.
 _USUAL_FACE = 0.32
 
@@ -69,7 +70,9 @@ def find_subject(
     return failure
 
 
-def find_faces(detector: Detector, ideal: IdealFrame, face_pixels: float, least_input: int) -> Iterator[Detection]:
+def find_faces(
+    detector: Detector, ideal: IdealFrame, face_pixels: float, least_input: int, known: Sequence[Detection] = ()
+) -> Iterator[Detection]:
     """Find the faces in a frame, at ever larger inputs until the smallest face that was found shows clearly.
 
     Args:
@@ -77,12 +80,13 @@ def find_faces(detector: Detector, ideal: IdealFrame, face_pixels: float, least_
         ideal: The frame.
         face_pixels: How many pixels across the face the finest patch has.
         least_input: One of `INPUT_SIDES`, before which the search does not end. The largest finds the smallest faces.
+        known: Faces of this frame that are found already.
 
     Yields:
-        First the face that `find_subject` gives without annotations, then the others.
+        The other faces. If none was known, the first is the one that `find_subject` gives without annotations.
     """
     shrink = _USUAL_FACE * min(ideal.size) / face_pixels
-    found: list[Detection] = []
+    found = list(known)
     for side in INPUT_SIDES:
         if found and side < least_input:
             continue
@@ -99,7 +103,7 @@ def find_faces(detector: Detector, ideal: IdealFrame, face_pixels: float, least_
 def find_again(detector: Detector, ideal: IdealFrame, expected: Detection) -> Detection | None:
     """Find a face in a small window about where it is `expected`. None if it is not there."""
     side = min(round(_FOLLOWED_FACE * max(ideal.size) / expected.side), INPUT_SIDES[-1])
-    faces = detector.detect_around(ideal, expected, side, _FOLLOWING_INPUT)
+    faces = detector.detect_around(ideal, expected, side, _FOLLOWING_INPUT, _FOLLOWED_SCORE)
     return next((face for face in faces if overlap(face.bbox, expected.bbox) > 0.5), None)
 
 
@@ -127,7 +131,7 @@ def _refine_box(detector: Detector, ideal: IdealFrame, face: Detection) -> Detec
     side = min(round(_CLOSE_FACE * max(ideal.size) / face.side), INPUT_SIDES[-1])
     if face.input_side >= min(_LARGE_ENOUGH, 0.99 * face.side * side / max(ideal.size)):
         return face
-    again = detector.detect_around(ideal, face, side, _CLOSE_INPUT)
+    again = detector.detect_around(ideal, face, side, _CLOSE_INPUT, LEAST_SCORE)
     return next((closer for closer in again if overlap(closer.bbox, face.bbox) > 0.5), face)
 
 

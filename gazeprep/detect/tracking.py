@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.detect.detector import Detection, Detector
+from gazeprep.detect.detector import LEAST_SCORE, Detection, Detector
 from gazeprep.detect.search import find_again, find_faces, without_duplicates
 from gazeprep.media.ideal import IdealFrame
 
@@ -66,16 +66,17 @@ class Tracker:
         """The faces in the frame at `time` seconds, to be passed to `number`. The rest is as for `find_faces`."""
         if time < self._time:
             self._tracks, self._time = [], -math.inf  # another video has begun
-        followed = []
-        if self._follow:
+        interval, followed = time - self._time, []
+        if self._follow and 2 * interval <= _SEARCH_EVERY:  # else every frame is due for a search
             visible = [track for track in self._tracks if track.time == self._time]
             looks = (find_again(detector, ideal, track.expected(time)) for track in visible)
-            followed = without_duplicates([face for face in looks if face])
-            next_time = time + (time - self._time)
-            if len(followed) == len(visible) and next_time - self._searched <= _SEARCH_EVERY:
-                return sorted(followed, key=lambda face: -face.side)
+            followed = sorted(without_duplicates([face for face in looks if face]), key=lambda face: -face.side)
+            if len(followed) == len(visible) and time + interval - self._searched <= _SEARCH_EVERY:
+                return followed
         self._searched = time
-        return without_duplicates([*find_faces(detector, ideal, face_pixels, least_input), *followed])
+        known = [face for face in followed if face.score >= LEAST_SCORE]  # the others must be found anew
+        faces = [*known, *find_faces(detector, ideal, face_pixels, least_input, known)]
+        return sorted(faces, key=lambda face: -face.side) if known else faces
 
     def number(self, faces: list[Detection], time: float) -> list[int]:
         """Give each face of the frame at `time` seconds its track, counted from 0.
