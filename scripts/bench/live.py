@@ -1,0 +1,175 @@
+"""Frames in memory: preprocessing against the stock pipeline, tracking, and memory over a long stream."""
+
+import multiprocessing
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from pathlib import Path
+from unittest import mock
+
+import av
+import cv2
+import numpy as np
+import psutil
+
+import gazeprep
+from bench import baselines
+from bench.harness import Bench, Table, against, measure
+from gazeprep.detect.search import overlap
+from gazeprep.geometry import geodesic_distance, intrinsics_from_fov
+from gazeprep.geometry.face_models import XGAZE_KEYPOINTS, XGAZE_NOSE_TIP, eye_centres
+from gazeprep.synth import Camera, Subject, VideoWriter, render
+
+_FOV, _FPS = 60, 25
+_K = intrinsics_from_fov(_FOV, 1280, 720)
+_FIVE_POINTS = np.concatenate([eye_centres(XGAZE_KEYPOINTS), [XGAZE_NOSE_TIP], XGAZE_KEYPOINTS[4:]])
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    if bench.shared is None:
+        return
+    cv2.setNumThreads(1)
+    raw = bench.made("live-raw", lambda path: gazeprep.synthesize("mpii", path, subjects=1, frames=8, scale=0.5))
+    store = bench.made("live.zarr", lambda path: gazeprep.build("mpii", raw, path, workers=1, progress=False))
+    options = {"fov": _FOV, "detector_model": bench.pack, "landmarks": 5}
+    with av.open(bench.shared / "faces/conversation.mp4") as video:
+        decoded = islice(video.decode(video=0), bench.count(433, 50))
+        frames = [frame.to_ndarray(format="rgb24") for frame in decoded]
+    yield _speed(bench, store, frames, options)
+    yield _tracking(bench, store, frames, options)
+    yield _memory(bench, raw, options)
+
+
+def _stock(app, frames: list[np.ndarray]) -> None:
+    """FaceAnalysis, then the steps of ETH-XGaze's demo for each face: PnP twice, and one warp."""
+    focal = 960 * baselines.SIZE / 448
+    patch_K = np.array([[focal, 0, baselines.SIZE / 2], [0, focal, baselines.SIZE / 2], [0, 0, 1]])
+    for frame in frames:
+        for face in app.get(frame):
+            points = face.kps.astype(float)
+            _, rotvec, origin = cv2.solvePnP(_FIVE_POINTS, points, _K, None, flags=cv2.SOLVEPNP_EPNP)
+            _, rotvec, origin = cv2.solvePnP(_FIVE_POINTS, points, _K, None, rotvec, origin, True)
+            distance = np.linalg.norm(origin)
+            z = origin.ravel() / distance
+            y = np.cross(z, cv2.Rodrigues(rotvec)[0][:, 0])
+            y /= np.linalg.norm(y)
+            warp = patch_K @ np.diag([1, 1, 300 / distance]) @ np.stack([np.cross(y, z), y, z]) @ np.linalg.inv(_K)
+            cv2.warpPerspective(frame, warp, (baselines.SIZE, baselines.SIZE))
+
+
+def _speed(bench: Bench, store: Path, frames: list[np.ndarray], options: dict) -> Table:
+    table = Table("Preprocessing 720p frames in memory", ["Method", "Faces per frame", "CPU ms per frame", "Speed"])
+    repeats, some = bench.count(3, 1), frames[:: bench.count(4, 5)]
+    app, bgr = baselines.stock_detector(bench.pack), [frame[..., ::-1].copy() for frame in some]
+    stock = measure(lambda: _stock(app, bgr), repeats).cpu / len(bgr)
+    faces = float(np.mean([len(app.get(frame)) for frame in bgr]))
+    table.add("`FaceAnalysis` and the official normalization", faces, 1000 * stock, "")
+    for name, target, is_video, more in (
+        ("`Preprocessor`, each frame alone", 5, False, {}),
+        ("The same with `small_faces`", None, False, {"small_faces": True}),
+        ("`Preprocessor` on video", 10, True, {}),
+        ("The same with `small_faces`", None, True, {"small_faces": True}),
+    ):
+        cut, shown, counts = (
+            gazeprep.Preprocessor.like(store, "norm", **options | more),
+            frames if is_video else some,
+            [],
+        )
+        cut(frames[0])
+
+        def job(cut=cut, shown=shown, counts=counts, is_video=is_video) -> None:
+            cut.reset()
+            counts[:] = [len(cut(frame, time=n / _FPS if is_video else None)) for n, frame in enumerate(shown)]
+
+        seconds = measure(job, repeats).cpu / len(shown)
+        speed = against(stock / seconds, target) if target else f"{stock / seconds:.2f}x"
+        table.add(name, float(np.mean(counts)), 1000 * seconds, speed)
+    return table
+
+
+def _tracking(bench: Bench, store: Path, frames: list[np.ndarray], options: dict) -> Table:
+    table = Table("Following faces", ["Measure", "Result", "Target"])
+    cut = gazeprep.Preprocessor.like(store, **options)
+    followed = [cut(frame, time=n / _FPS) for n, frame in enumerate(frames)]
+    overlaps, turns, missed_for, longest = [], [], 0, 0
+    for frame, faces in zip(frames, followed, strict=True):
+        searched = cut(frame)
+        best = [max((overlap(fresh.bbox, face.bbox) for face in faces), default=0) for fresh in searched]
+        turns += [
+            np.degrees(geodesic_distance(fresh.arrays["detection/head"], face.arrays["detection/head"]))
+            for fresh in searched
+            for face in faces
+            if overlap(fresh.bbox, face.bbox) > 0.5
+        ]
+        overlaps += best
+        missed_for = missed_for + 1 if min(best, default=1) < 0.4 else 0
+        longest = max(longest, missed_for)
+    table.add("Median IoU against a fresh search", float(np.median(overlaps)), "0.93")
+    table.add("Median difference of the five-point head pose, degrees", float(np.median(turns)), "")
+    table.add("Longest time for which a face of that search is missing, s", longest / _FPS, "0.5")
+
+    camera, count, kept = Camera.from_fov(_FOV, 1280, 720), bench.count(100, 40), 0
+    takes = bench.count(10, 1)
+    for seed in range(takes):
+        # One comes nearer and the other goes away, as they change sides.
+        ends = np.array([[(-230, 0, 620), (330, 10, 1150)], [(300, 0, 950), (-250, 10, 700)]])
+        paths = np.linspace(*ends + np.random.default_rng(seed).normal(0, 20, ends.shape), count)
+        people, pairs = [Subject([seed, n]) for n in range(2)], set()
+        cut.reset()
+        for number, origins in enumerate(paths):
+            frame, pixels = None, camera.pixels(origins)
+            for n in np.argsort(-origins[:, 2]):
+                frame = render(people[n], camera, np.eye(3), origins[n], np.zeros(3), background=frame)
+            for face in cut(frame, time=number / _FPS):
+                distances = np.linalg.norm(pixels - (face.bbox[:2] + face.bbox[2:]) / 2, axis=1)
+                if np.linalg.norm(pixels[0] - pixels[1]) > 100:  # nearer than that, a box does not tell whose it is
+                    pairs.add((distances.argmin(), face.track))
+        kept += pairs == {(0, 0), (1, 1)}
+    table.add("Rendered crossings in which both people keep their track", f"{kept} of {takes}", "all")
+    return table
+
+
+def _memory(bench: Bench, raw: Path, options: dict) -> Table:
+    count = bench.count(90_000, 1000)
+    store = bench.made(
+        "live-32.zarr", lambda path: gazeprep.build("mpii", raw, path, size=32, workers=1, progress=False)
+    )
+    tiny = {"backbone": "test_resnet", "pretrained": False, "epochs": 1, "batch_size": 4, "progress": False}
+    trained = bench.made("live-run", lambda path: gazeprep.train(store, path, **tiny))
+    model = bench.made("live-model", lambda path: gazeprep.export_model(trained, path / "m.onnx")) / "m.onnx"
+    video = bench.made("live-video", lambda path: _film(path, count)) / "long.mp4"
+    header = ["Source", "MB after a quarter", "MB at the end", "Slope, MB per hour"]
+    table = Table(f"Memory of `predict` over {count:,} frames at {_FPS} a second, writing its table", header)
+    for name in ("A video, with its overlay", "A camera, for which that file stands in"):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            job = pool.submit(_watch_memory, model, video, "camera" in name, bench.fresh("live"), options)
+            frames, megabytes = job.result()[:, count // 4 :]
+        table.add(name, megabytes[0], megabytes[-1], np.polyfit(frames, megabytes, 1)[0] * 3600 * _FPS)
+    return table
+
+
+def _film(folder: Path, count: int) -> None:
+    """A face that sways. It is small, since only the number of frames matters."""
+    folder.mkdir()
+    frame = render(Subject(0), Camera.from_fov(_FOV, 320, 180), np.eye(3), np.array([0, 0, 600.0]), np.zeros(3))
+    with VideoWriter(folder / "long.mp4", (320, 180), _FPS) as video:
+        for number in range(count):
+            video.write(np.roll(frame, round(60 * np.sin(number / 40)), axis=1))
+
+
+def _watch_memory(model: Path, video: Path, as_camera: bool, out: Path, options: dict) -> np.ndarray:
+    """Each frame's number, and the resident megabytes after it."""
+    process, capture, answer = psutil.Process(), cv2.VideoCapture(str(video)), gazeprep.Predictor.answer
+    megabytes, numbers = np.full(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), np.nan), iter(range(10**9))
+
+    def answer_and_measure(predictor, faces):
+        megabytes[next(numbers)] = process.memory_info().rss / 1e6
+        return answer(predictor, faces)
+
+    with (
+        mock.patch.object(gazeprep.Predictor, "answer", answer_and_measure),
+        mock.patch.object(cv2, "VideoCapture", lambda _: capture),
+    ):
+        source = 0 if as_camera else video
+        gazeprep.predict(model, source, out, follow=True, overlay=not as_camera, keep=False, progress=False, **options)
+    return np.stack([np.arange(len(megabytes)), megabytes])
