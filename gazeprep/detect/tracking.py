@@ -10,6 +10,7 @@ from gazeprep.detect.detector import LEAST_SCORE, Detection, Detector
 from gazeprep.detect.search import find_again, find_faces, without_duplicates
 from gazeprep.media.ideal import IdealFrame
 
+_SURE = 0.65  # a face with a lower score comes and goes, so its loss is no reason to search
 # In seconds.
 _SEARCH_EVERY = 0.5
 _PATIENCE = 10  # for a face that is not seen
@@ -50,7 +51,7 @@ class Tracker:
     """Finds and numbers the faces of one video, frame by frame.
 
     Args:
-        follow: Whether to search the whole frame only twice a second and when a face goes missing, and otherwise to
+        follow: Whether to search the whole frame only twice a second and when a clear face is lost, and otherwise to
             look just where the last frame had faces.
     """
 
@@ -69,9 +70,10 @@ class Tracker:
         interval, followed = time - self._time, []
         if self._follow and 2 * interval <= _SEARCH_EVERY:  # else every frame is due for a search
             visible = [track for track in self._tracks if track.time == self._time]
-            looks = (find_again(detector, ideal, track.expected(time)) for track in visible)
-            followed = sorted(without_duplicates([face for face in looks if face]), key=lambda face: -face.side)
-            if len(followed) == len(visible) and time + interval - self._searched <= _SEARCH_EVERY:
+            looks = [(track.face, find_again(detector, ideal, track.expected(time))) for track in visible]
+            followed = without_duplicates(sorted((now for _, now in looks if now), key=lambda face: -face.side))
+            is_lost = any(now is None and before.score >= _SURE for before, now in looks)
+            if not is_lost and time + interval - self._searched <= _SEARCH_EVERY:
                 return followed
         self._searched = time
         known = [face for face in followed if face.score >= LEAST_SCORE]  # the others must be found anew
