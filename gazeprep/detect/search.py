@@ -88,7 +88,7 @@ def find_faces(
     shrink = _USUAL_FACE * min(ideal.size) / face_pixels
     found = list(known)
     for side in INPUT_SIDES:
-        if found and side < least_input:
+        if found and INPUT_SIDES[0] < side < least_input:
             continue
         for face in sorted(detector.detect_whole(ideal, side, shrink), key=lambda face: -face.side):
             # A loose box may prove to be a known face only once it is refined.

@@ -139,7 +139,7 @@ class Preprocessor:
             detector_model, landmarks: As for `build`; by default those of the source.
             follow: In frames that have a time, look where the last frame had faces, and search only twice a second.
             small_faces: Always search for the smallest faces too. Otherwise one that is less than half as large as
-                all others may be missed.
+                all others, or is hard to detect, may be missed.
             force: Accept a detector whose patches are not framed like the source's.
 
         Raises:
