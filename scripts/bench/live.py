@@ -144,7 +144,7 @@ def _memory(bench: Bench, raw: Path, options: dict) -> Table:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             job = pool.submit(_watch_memory, model, video, "camera" in name, bench.fresh("live"), options)
             frames, megabytes = job.result()[:, count // 4 :]
-        table.add(name, megabytes[0], megabytes[-1], np.polyfit(frames, megabytes, 1)[0] * 3600 * _FPS)
+        table.add(name, megabytes[0], megabytes[-1], round(np.polyfit(frames, megabytes, 1)[0] * 3600 * _FPS, 2))
     return table
 
 
