@@ -4,13 +4,15 @@ import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from gazeprep._util.archives import packed_folders
-from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.manifest import find_manifest, load_manifest
 from gazeprep.datasets.table import Table
 from gazeprep.errors import GazeprepError, UsageError
+
+if TYPE_CHECKING:
+    from gazeprep.datasets.frames import FrameReader
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,10 @@ class Release(ABC):
         """The path that stands for this copy of the data."""
         return self.own_data or self.root
 
-    def frames(self, table: Table) -> FrameReader:
+    def frames(self, table: Table) -> "FrameReader":
         """The frames of some of its rows, with the digests of their media."""
+        from gazeprep.datasets.frames import FrameReader  # reading annotations must not load the codecs
+
         return FrameReader(table, self.root, with_digests=True, size_tolerance=self.size_tolerance)
 
     def packed_subjects(self) -> list[Path]:
