@@ -99,24 +99,35 @@ class Clips(Groups):
         step: The frames from the start of one clip to that of the next. With `step=length` they do not overlap.
         centred: Whether the dataset chooses only the clips' middle frames, at `length // 2`. The frames around each
             come from its store by their numbers, whether they are selected and labelled or not.
+        stride: The step between the numbers of a clip's rows, where that is not the store's `stride`. Pictures without
+            a `time` count as frames of a video only if it is given.
 
     Raises:
-        GazeprepError: There is no clip of this length.
+        GazeprepError: There is no clip of this length, or a store has only stills.
     """
 
-    def __init__(self, dataset: "GazeDataset | MultiView", length: int, step: int = 1, *, centred: bool = False):
-        if length < 1 or step < 1:
-            raise UsageError(f"length is {length} and step {step}; both must be at least 1")
+    def __init__(
+        self,
+        dataset: "GazeDataset | MultiView",
+        length: int,
+        step: int = 1,
+        *,
+        centred: bool = False,
+        stride: int | None = None,
+    ):
+        for name, value in {"length": length, "step": step, "stride": stride}.items():
+            if value is not None and value < 1:
+                raise UsageError(f"{name} is {value}; it must be at least 1")
         if centred:
             self._naming_member = length // 2
-            super().__init__(*_centred_clips(_ordered_samples(dataset, "Clips(centred=True)"), length, step))
+            super().__init__(*_centred_clips(_ordered_samples(dataset, "Clips(centred=True)"), length, step, stride))
             return
         if isinstance(dataset, MultiView):
             samples, members, leaders = dataset.dataset, dataset.members, dataset.leaders
         else:
             samples = _ordered_samples(dataset, "Clips")
             members = leaders = np.arange(len(samples))
-        stretches = [_stretches(store) for store in samples.stores]
+        stretches = [_stretches(store, stride) for store in samples.stores]
         stretch = np.concatenate([it[samples.rows[samples.store_index == n]] for n, it in enumerate(stretches)])
         # Within a stretch, the row and the position rise together unless the selection has left a row out.
         left_out = samples.rows[leaders] - np.arange(len(leaders))
@@ -125,7 +136,10 @@ class Clips(Groups):
         position = np.arange(len(leaders)) - np.repeat(starts, lengths)
         firsts = np.flatnonzero((position % step == 0) & (position + length <= np.repeat(lengths, lengths)))
         if not len(firsts):
-            raise GazeprepError(f"there is no clip of {length} frames: the longest without a gap has {lengths.max()}")
+            raise GazeprepError(
+                f"there is no clip of {length} frames: the longest without a gap has {lengths.max()}. "
+                "If a table lists only every nth frame, give that number as `stride`."
+            )
         super().__init__(samples, members[firsts[:, None] + np.arange(length)])
 
 
@@ -194,14 +208,14 @@ def _ordered_samples(dataset: object, user: str) -> GazeDataset:
     return dataset
 
 
-def _centred_clips(centres: GazeDataset, length: int, step: int) -> tuple[GazeDataset, Array]:
+def _centred_clips(centres: GazeDataset, length: int, step: int, stride: int | None) -> tuple[GazeDataset, Array]:
     """The dataset of all the frames about every `step`th centre, and each whole clip (N, length) as indices into it."""
     rows: list[Array] = []
     members = []
     for number, store in enumerate(centres.stores):
         clips = centres.rows[::step][centres.store_index[::step] == number, None] + np.arange(length) - length // 2
         clips = clips[(clips[:, 0] >= 0) & (clips[:, -1] < len(store))]
-        stretch = _stretches(store, by_time=False)
+        stretch = _stretches(store, stride, by_time=False)
         clips = clips[(stretch[clips[:, 0]] == stretch[clips[:, -1]]) & centres.has_images(number)[clips].all(axis=1)]
         own = np.unique(clips)
         members.append(sum(map(len, rows)) + np.searchsorted(own, clips))
@@ -211,18 +225,20 @@ def _centred_clips(centres: GazeDataset, length: int, step: int) -> tuple[GazeDa
     return centres.with_rows(rows), np.concatenate(members)
 
 
-def _stretches(store: Store, by_time: bool = True) -> Array:
-    """A number for each row (N,), which changes at each new span, each gap in the frames and, `by_time`, each delay."""
-    frame_steps, time_steps, spans = np.diff(store.read("frame")), np.diff(store.read("time")), store.spans()
-    # A table may list every nth frame by itself, so the stride is taken from the rows.
-    stride: dict[str, int] = {}
-    for span in spans:
-        if len(steps := frame_steps[span.start : span.stop - 1]):
-            stride[span.camera_id] = min(steps.min(), stride.get(span.camera_id, steps[0]))
-    begins = np.ones(len(store), bool)
-    for span in spans:
+def _stretches(store: Store, stride: int | None, by_time: bool = True) -> Array:
+    """A number for each row (N,), which changes at each span, still and missing frame and, `by_time`, each delay."""
+    time = store.read("time")
+    is_video = np.isfinite(time) | np.isfinite(store.read("clock")) | (stride is not None)
+    if not is_video.any():
+        raise GazeprepError(
+            f"{store.path} has still pictures, which make no clips. If they are the numbered frames of videos, say so "
+            "with `stride`, the step between their numbers."
+        )
+    is_next = np.diff(store.read("frame")) == (stride or store.recipe.stride or 1)
+    time_steps, begins = np.diff(time), np.ones(len(store), bool)
+    for span in store.spans():
         inside = slice(span.start, span.stop - 1)
-        follows = frame_steps[inside] == stride.get(span.camera_id)
+        follows = is_next[inside] & is_video[span.start : span.stop].any()
         if by_time and len(usual := time_steps[inside][follows & np.isfinite(time_steps[inside])]):
             follows &= ~(time_steps[inside] > _LOST_FRAME * np.median(usual))
         begins[span.start + 1 : span.stop] = ~follows

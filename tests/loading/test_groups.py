@@ -36,6 +36,25 @@ def test_a_selection_of_every_other_frame_is_all_gaps(videos):
         Clips(GazeDataset(videos, where=lambda table: table.frame % 2 == 0), 2)
 
 
+def test_stills_make_clips_only_when_they_are_declared_frames(built):
+    stills = GazeDataset(built[0])
+    for centred in (False, True):
+        with pytest.raises(GazeprepError, match="has still pictures"):
+            Clips(stills, 2, centred=centred)
+    stride = int(stills.frames[1] - stills.frames[0])
+    assert sorted(clip["key"] for clip in Clips(stills, 2, stride=stride)) == expected_clips(stills, 2, stride)
+
+
+def test_rows_that_lie_further_apart_than_the_stride_are_no_clip(videos, monkeypatch):
+    store = gazeprep.open_store(videos)
+    dataset, read = GazeDataset(store), store.read
+    dense = Clips(dataset, 2).members.tolist()
+    monkeypatch.setattr(store, "read", lambda name, *more: read(name, *more) * 50 if name == "frame" else read(name))
+    with pytest.raises(GazeprepError, match="no clip of 2 frames"):
+        Clips(dataset, 2)
+    assert Clips(dataset, 2, stride=50).members.tolist() == dense
+
+
 def test_clips_with_a_step_stack_their_frames_and_are_found_by_key(videos):
     first = parts(Clips(GazeDataset(videos, cameras="webcam_c"), 7)[-1]["key"][0])[2]
     dataset = GazeDataset(videos, cameras="webcam_c", where=lambda table: table.frame.between(first, first + 6))

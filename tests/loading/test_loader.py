@@ -32,7 +32,7 @@ DATASETS = {
     "plain": lambda stores: GazeDataset(stores, labelled=False),
     "mirrored": lambda stores: GazeDataset(stores, "norm", fields=FIELDS, mirror=0.5, seed=1),
     "jittered": lambda stores: JitteredCrops(stores, mirror=0.5, seed=0, fields=["camera/origin"]),
-    "clips": lambda stores: Clips(JitteredCrops(stores, mirror=0.5, seed=0), 2),
+    "clips": lambda stores: Clips(JitteredCrops(stores[1], mirror=0.5, seed=0), 2),
     "subset": lambda stores: Subset(Subset(GazeDataset(stores), range(40, 0, -1)), [3, 1, -1, 4, 1, 5, 9, 2, 6]),
     "joined": lambda stores: GazeDataset(stores[0], mirror=0.5, seed=0) + GazeDataset(stores[1]),
     "transformed": lambda stores: GazeDataset(stores, image_transform=lambda it: it / 255, transform=dict.popitem),
@@ -245,9 +245,9 @@ def test_balanced_stores_share_every_part_of_an_epoch(built):
 
 
 def test_tensors_go_to_the_device(built):
-    batch = next(iter(Loader(Clips(GazeDataset(built), 2), 4, device="meta")))
+    batch = next(iter(Loader(Clips(GazeDataset(built[1]), 2), 4, device="meta")))
     assert batch["image"].is_meta and batch["gaze"].is_meta and batch["image"].shape == (4, 2, 3, 32, 32)
-    assert_same(batch["key"], next(iter(DataLoader(Clips(GazeDataset(built), 2), 4)))["key"])
+    assert_same(batch["key"], next(iter(DataLoader(Clips(GazeDataset(built[1]), 2), 4)))["key"])
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
