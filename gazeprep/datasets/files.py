@@ -18,7 +18,7 @@ def visible_entries(folder: Path, limit: int | None = None) -> list[Any]:
         limit: The most entries to look at.
     """
     entries = sorted(folder_entries(folder, limit), key=lambda entry: entry.name)
-    return [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+    return [entry for entry in entries if entry.name != "__MACOSX"]
 
 
 class Listing:

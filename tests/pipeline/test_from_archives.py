@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gazeprep
+from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Source
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline import planner
@@ -13,6 +14,7 @@ from gazeprep.pipeline.plan import Plan, new_rows
 from gazeprep.pipeline.tasks import divide
 from support import rawfiles
 from support.archives import add_bytes, tarred, tarred_by_subject, zipped
+from support.gazecapture_files import write_gazecapture
 
 
 def as_gazecapture_comes(folder, path):
@@ -46,6 +48,21 @@ def test_an_archive_gives_the_store_of_its_folder(
     for raw, store in ((folder, "ours"), (archive, "theirs")):
         run_build(raw, store, dataset)
         assert "up to date" in caplog.text
+
+
+@pytest.mark.parametrize("pack", [None, tarred, as_gazecapture_comes])
+def test_the_hidden_files_of_macos_cost_no_row(tmp_path, pack):
+    raw = folder = tmp_path / "release"
+    truth = write_gazecapture(folder, {"00002": ("train", "iPhone 6")}, count=24)
+    for picture in sorted(folder.rglob("*.jpg")):
+        picture.with_name(f"._{picture.name}").write_bytes(b"attributes")
+    if pack:
+        with tarfile.open(raw := pack(folder, tmp_path / "gazecapture.tar"), "a") as archive:
+            add_bytes(archive, "._00002.tar.gz", b"attributes")
+    release = open_release("gazecapture", raw, make_selection())
+    assert all(subject.is_dir() for subject in release.packed_subjects())
+    [source] = release.sources()
+    assert source.has_pictures and len(release.read(source)) == len(truth)
 
 
 def test_missing_and_renamed_pictures_and_a_changed_archive(mpii, run_build, tmp_path):

@@ -158,11 +158,14 @@ def in_archive(path: Path) -> bool:
 
 
 def folder_entries(folder: Path, limit: int | None = None) -> list[os.DirEntry[str] | Entry]:
-    """The entries of a folder on disk or in an archive, or the first `limit` of them."""
+    """The entries of a folder on disk or in an archive, or the first `limit` of them.
+
+    Those whose names start with a dot are left out, such as the "._00002.tar.gz" that macOS puts beside each file.
+    """
     if isinstance(folder, ArchivePath) and (found := folder._find()):
         return [Entry(os.fsdecode(name), kind) for name, kind in found.archive.index.children(found.name, limit)]
     with os.scandir(folder) as scan:
-        return list(islice(scan, limit))
+        return list(islice((entry for entry in scan if not entry.name.startswith(".")), limit))
 
 
 def stat_of(file: BinaryIO) -> Any:

@@ -89,8 +89,9 @@ class Index:
         return Member(*found[0]) if found else None if path else Member(Kind.FOLDER)
 
     def children(self, folder: bytes, limit: int | None = None) -> list[tuple[bytes, int]]:
-        """The name and the kind of a folder's entries, or of the first `limit`."""
-        return self._ask("SELECT name, kind FROM members WHERE folder = ? LIMIT ?", folder, limit or -1)
+        """The name and the kind of a folder's entries that do not start with a dot, or of the first `limit`."""
+        query = "SELECT name, kind FROM members WHERE folder = ? AND substr(name, 1, 1) != ? LIMIT ?"
+        return self._ask(query, folder, b".", limit or -1)
 
     def small_files(self, suffixes: tuple[bytes, ...], most_bytes: int) -> list[Member]:
         """The files of at most this size whose names have one of these lower-case endings."""
