@@ -120,6 +120,8 @@ def _describe_content(raw: Path, dataset: str, wanted: Layout) -> str:
         in_place = wanted.in_archives and not in_archive(raw) and archives[0].suffix.lower() in (".zip", ".tar")
         advice = "point --raw at it, or extract it" if in_place else "extract it first"
         findings.append(f"{archives[0]} is an archive: if it is the release, {advice}.")
+        if len(archives) > 1:
+            findings.append(f"If the release comes in parts, extract all of them: there are {len(archives)} archives.")
     names = [*folders[0].folders.values(), *folders[0].files.values()]
     content = f"It holds {', '.join(names[:6])}{', ...' if len(names) > 6 else ''}" if names else "It is empty"
     return " ".join(findings) or f"{content}. Point --raw at the release or at most two folders above it."

@@ -108,7 +108,7 @@ def settle_missing(
         plan.keep(old, kept)
         plan.carry_log(old.store, {stream[0] for stream in old.rows["stream"][kept].tolist()} - planned)
         plan.extra = plan.extra | old.store.attrs.extra
-        log.warning("%d rows are kept from the store, though their raw data are gone or unreadable.", len(kept))
+        log.warning("%d rows are kept from the store, though their raw data are gone or unusable.", len(kept))
 
 
 def _missing_rows(plan: Plan, old: Donor, raw: Survey, release: Release, edited: bool) -> tuple[Array, Array]:

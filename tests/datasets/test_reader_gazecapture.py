@@ -117,6 +117,15 @@ def test_the_supplement_is_found_beside_the_release_or_named_or_asked_for(tmp_pa
         release.read(release.sources()[0])
 
 
+def test_subjects_that_were_unpacked_into_folders_of_their_own_names_are_found(tmp_path):
+    truth = write_gazecapture(tmp_path)
+    for name in ("00002", "00010", "00213"):  # until the last, both shapes are mixed
+        (tmp_path / name).rename(tmp_path / "moving")
+        (tmp_path / name).mkdir()
+        (tmp_path / "moving").rename(tmp_path / name / name)
+        assert gazeprep.check("gazecapture", tmp_path).samples == len(truth)
+
+
 def test_splits_and_devices_come_from_the_subjects_files(tmp_path):
     write_gazecapture(tmp_path)
 

@@ -53,6 +53,8 @@ class GazeCapture(PublishedRelease):
             if selection.subjects and name not in selection.subjects:
                 continue
             folder = Listing(path)
+            if "info.json" not in folder.files:  # some tools unpack 00002.tar.gz to 00002/00002
+                folder = Listing(folder.child(name))
             if "info.json" in folder.files and not (is_narrowed and self._is_left_out(name, folder.child("info.json"))):
                 has_pictures = bool(Listing(folder.child("frames"), 20).files_like(r".*\.jpg"))
                 sources.append(Source((name,), self._relative(folder.child("info.json")), has_pictures))
