@@ -10,6 +10,8 @@ import pytest
 os.environ.update(
     ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", AWS_EC2_METADATA_DISABLED="true"
 )
+# The tests run on several processes, where spinning thread pools would slow each other down many times over.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 
 def pytest_addoption(parser):

@@ -170,7 +170,7 @@ def test_attention_does_not_replace_its_input(tmp_path):
 
 
 def test_a_run_without_a_ledger_resumes_and_is_evaluated_again(inputs, tmp_path, monkeypatch):
-    options, save = TINY | {"epochs": 3, "save_every": 0}, training._Session._save
+    options, save = TINY | {"epochs": 3, "save_every": 0}, training._TrainingLoop._save
 
     def save_and_stop(session, *arguments):
         save(session, *arguments)
@@ -178,7 +178,7 @@ def test_a_run_without_a_ledger_resumes_and_is_evaluated_again(inputs, tmp_path,
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training._Session, "_save", save_and_stop)
+        patch.setattr(training._TrainingLoop, "_save", save_and_stop)
         gazeprep.train(inputs["store"], tmp_path, **options)
     (tmp_path / LEDGER).unlink()
     gazeprep.train(inputs["store"], tmp_path, **options)

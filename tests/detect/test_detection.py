@@ -153,8 +153,8 @@ def test_a_pack_without_landmarks_says_what_to_do(releases, run_build, detector_
 
 def test_only_a_real_detector_fits_a_pose_and_only_where_it_is_needed():
     assert load_detector("gt", None) is None
-    assert not Recipe("mpii", "both").fits_pose
-    crops = Recipe("mpii", "crop", detector="insightface")
+    assert not Recipe("mpii", mode="both").fits_pose
+    crops = Recipe("mpii", mode="crop", detector="insightface")
     assert not crops.fits_pose
     for change in ({"mode": "norm"}, {"eyes": (60, 36)}, {"box": "keypoints"}):
         assert replace(crops, **change).fits_pose

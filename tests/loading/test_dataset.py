@@ -127,7 +127,7 @@ def test_a_store_that_gives_no_row_is_an_error(built, tmp_path):
     with pytest.raises(GazeprepError, match="the sample lists name none"):
         GazeDataset(mpii, subjects="p01", sample_lists=tmp_path)
     with pytest.raises(GazeprepError, match="belong to mpii, not to eve"):
-        GazeDataset(built, sample_lists=tmp_path)
+        GazeDataset(eve, sample_lists=tmp_path)
     assert len(GazeDataset(built, split=["train", "all"])) == 36 + 9
 
 

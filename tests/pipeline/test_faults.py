@@ -39,6 +39,8 @@ def expected(raw, cluster):
 
 def start(raw, out, *options):
     command = [sys.executable, "-m", "gazeprep", "build", "mpii", "--raw", raw, "--out", out, *OPTIONS, *options]
+    # A shell's background jobs inherit an ignored SIGINT.
+    command = ["env", "--default-signal=INT", *command]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
