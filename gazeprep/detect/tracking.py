@@ -60,15 +60,17 @@ class Tracker:
         self._tracks: list[_Track] = []
         self._count = 0
         self._time = self._searched = -math.inf  # of the last frame, and of the last search
+        self._size = (0, 0)  # of the last frame
 
     def find(
         self, detector: Detector, ideal: IdealFrame, time: float, face_pixels: float, least_input: int
     ) -> list[Detection]:
         """The faces in the frame at `time` seconds, to be passed to `number`. The rest is as for `find_faces`."""
-        if time < self._time:
-            self._tracks, self._time = [], -math.inf  # another video has begun
+        if time < self._time or ideal.size != self._size:
+            self._tracks, self._time, self._size = [], -math.inf, ideal.size  # another video has begun
         interval, followed = time - self._time, []
-        if self._follow and 2 * interval <= _SEARCH_EVERY:  # else every frame is due for a search
+        # Every frame is searched if they lie far apart, or if the clock stands still and no search would fall due.
+        if self._follow and 0 < 2 * interval <= _SEARCH_EVERY:
             visible = [track for track in self._tracks if track.time == self._time]
             looks = [(track.face, find_again(detector, ideal, track.expected(time))) for track in visible]
             followed = without_duplicates(sorted((now for _, now in looks if now), key=lambda face: -face.side))

@@ -1,5 +1,6 @@
 """From a frame in memory to the patches that a store or a run was made with. It needs no torch."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -31,7 +32,9 @@ from gazeprep.view_table import FACE_VIEWS, get_view
 from gazeprep.views.cutting import Cut, Cutter
 from gazeprep.views.faces import DETECTED_BOX_MM, GT_BOX_MM, fitted_face
 
+log = logging.getLogger(__name__)
 _LEAST_BOX_PX = 3
+_TOO_BLUE = 1.15  # blue against red in the middle of a face; skin of any tone has more red
 
 
 @dataclass(frozen=True)
@@ -104,15 +107,19 @@ class Preprocessor:
             raise UsageError(f"{source.path} has no view {view!r}; it has {', '.join(views)}")
         self._face_view = self.view if self.view in FACE_VIEWS else views[0]
         self._reference = Reference.of_store(source, self._face_view) if isinstance(source, Store) else source.reference
-        options = ContentOptions.of(self._reference.preprocessing.build_options(detector_model, landmarks))
-        self.recipe = options.recipe("custom").canonical()
+        made = self._reference.preprocessing
+        options = ContentOptions.of(made.build_options(detector_model, landmarks))
+        # A crop needs no pose, but the source's labels may start at the origin that its 106 points gave.
+        recipe = replace(options.recipe("custom"), fits_origin=made.landmarks == options.landmarks == 106)
         if isinstance(source, Store):
             same = {name: getattr(source.recipe, name) for name in ("eyes", "eye_camera", "norm_camera")}
-            self.recipe = replace(options.recipe("custom"), **same).canonical()
+            recipe = replace(recipe, **same)
+        self.recipe = recipe.canonical()
         self.intrinsics, self._pack = intrinsics, options.detector_model
         self._follow, self._small_faces, self._force = follow, small_faces, force
         self._tracker = self.new_tracker()
         self._cutters: dict[tuple[int, int], Cutter] = {}  # for the last frame's size
+        self._has_seen_colours = False
 
     @classmethod
     def like(
@@ -168,9 +175,14 @@ class Preprocessor:
         if time is not None and numbers("time", time).ndim:
             raise UsageError("time is one number of seconds")
         if bbox is not None:
-            return self._cut_boxes(frame, _checked_boxes(bbox))
-        seconds = np.nan if time is None else float(time)
-        return self.cut_frame(self.cutter_for(frame.size), frame, self._tracker, seconds)[0]
+            faces = self._cut_boxes(frame, _checked_boxes(bbox))
+        else:
+            seconds = np.nan if time is None else float(time)
+            faces = self.cut_frame(self.cutter_for(frame.size), frame, self._tracker, seconds)[0]
+        if faces and not self._has_seen_colours:
+            self._has_seen_colours = True
+            _warn_if_blue(faces[0].image)
+        return faces
 
     def reset(self) -> None:
         """Forget the tracks, before another video."""
@@ -279,6 +291,14 @@ def _checked_picture(rgb: object) -> Array:
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or min(rgb.shape[:2]) <= 3:
         raise UsageError(f"a frame is RGB uint8 of shape (height, width, 3), not {rgb.dtype} of shape {rgb.shape}")
     return np.ascontiguousarray(rgb)
+
+
+def _warn_if_blue(patch: Array) -> None:
+    """The detector finds faces in BGR frames just as well, so nothing else would tell."""
+    height, width = patch.shape[:2]
+    red, _, blue = patch[height // 4 : -height // 4, width // 4 : -width // 4].mean(axis=(0, 1))
+    if blue > _TOO_BLUE * red:
+        log.warning("the face looks blue. If the frames are BGR, as OpenCV gives them, pass frame[..., ::-1].")
 
 
 def _checked_boxes(bbox: ArrayLike) -> Array:

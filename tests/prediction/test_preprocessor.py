@@ -133,10 +133,31 @@ def test_a_new_face_is_found_within_half_a_second(pack, arrival):
     assert counts[:arrival] == [1] * arrival and counts[-1] == 2
 
 
+def test_a_clock_that_stands_still_hides_no_face(pack):
+    cut, frame = Preprocessor.like(f"{RELEASED}/lz4.zip", fov=FOV, **pack), two_people.frames()[0]
+    assert [len(cut(it, time=0)) for it in (0 * frame, frame)] == [0, 2]
+
+
+def test_no_track_goes_on_into_a_frame_of_another_size(pack):
+    cut, frame = Preprocessor.like(f"{RELEASED}/lz4.zip", fov=FOV, **pack), two_people.frames()[0]
+    frames = frame, frame[:240]
+    assert [[face.track for face in cut(it, time=n / FPS)] for n, it in enumerate(frames)] == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize(("channels", "warnings"), [([0, 1, 2], 0), ([1, 1, 1], 0), ([2, 1, 0], 1)])
+def test_frames_in_bgr_get_one_warning(pack, caplog, channels, warnings):
+    cut = Preprocessor.like(f"{RELEASED}/lz4.zip", fov=FOV, **pack)
+    assert all(cut(frame[..., channels]) for frame in two_people.frames()[:2])
+    assert caplog.text.count("BGR") == warnings
+
+
 def test_a_landmark_model_that_crops_never_used_is_no_mismatch(scene, detector_pack, cluster, tmp_path):
     pictures, calibration, build = scene
     pack = pack_with_landmarks(tmp_path / "pack", detector_pack, np.random.default_rng(0).uniform(-0.5, 0.5, (106, 2)))
     both = build("106", detector="insightface", detector_model=pack)
+    # While the store has its fitted origins, its crops come with the same.
+    face = Preprocessor.like(both, calibration=calibration, detector_model=pack)(pictures[0])[0]
+    np.testing.assert_array_equal(face.origin, both["detection/origin"][0])
     crops = gazeprep.convert(both.path, tmp_path / "crops.zarr", view="crop", scheduler=cluster)
     cut = Preprocessor.like(crops, calibration=calibration, detector_model=pack.rename(tmp_path / "renamed"))
     np.testing.assert_array_equal(cut(pictures[0])[0].image, both["crop/image"][0])
