@@ -20,6 +20,7 @@ from gazeprep.views.faces import DETECTED_BOX_MM
 
 IDENTITY = (*KEY_FIELDS, "time")
 TRACK = "track"  # which face of a recording; a store has one face in each frame, and no tracks
+BOX = ("box_x1", "box_y1", "box_x2", "box_y2")  # where a track's face is, which tells whose timeline it is
 LABEL, VISIBILITY = "extra/eye_contact", "extra/visibility"
 
 
@@ -27,7 +28,7 @@ LABEL, VISIBILITY = "extra/eye_contact", "extra/visibility"
 class Observations:
     """Arrays over N frames. Numbers are NaN where a frame has no face, or a store no such label."""
 
-    identity: dict[str, Array]  # by the names in IDENTITY, and for videos TRACK
+    identity: dict[str, Array]  # by the names in IDENTITY, and for videos TRACK and BOX
     readable: Array  # False where the picture itself is missing or damaged
     confidence: Array  # the face detector's score; 1 for an annotated face
     features: Array  # (N, D)

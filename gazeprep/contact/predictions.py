@@ -15,7 +15,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.sheet import read_sheet
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
-from gazeprep.contact.observations import IDENTITY, TRACK, Observations, model_checksum, observe
+from gazeprep.contact.observations import BOX, IDENTITY, TRACK, Observations, model_checksum, observe
 from gazeprep.errors import GazeprepError
 from gazeprep.training.selection import Stores
 
@@ -26,7 +26,7 @@ RECORDING = IDENTITY[:3]
 class Predictions:
     """Eye contact in N frames, and the files written."""
 
-    identity: dict[str, Array]  # subject, recording, camera_id, frame and time; and track, where faces were tracked
+    identity: dict[str, Array]  # subject, recording, camera_id, frame and time; in videos also track and box
     eye_contact: Array  # 1, 0, or NaN for a frame without a usable face
     score: Array  # the SVM's; above 0 for eye contact
     files: list[str] = field(default_factory=list)
@@ -63,8 +63,7 @@ class Predictions:
         verdicts = [None if np.isnan(value) else int(value) for value in self.eye_contact]
         columns = {name: self.identity[name].tolist() for name in IDENTITY}
         columns |= {"eye_contact": verdicts, "score": self.score.round(4).tolist()}
-        if TRACK in self.identity:
-            columns[TRACK] = self.identity[TRACK].tolist()
+        columns |= {name: self.identity[name].tolist() for name in (TRACK, *BOX) if name in self.identity}
         write_csv(output.draft(name), list(columns), zip(*columns.values(), strict=True))
         self.files = output.files
 

@@ -10,7 +10,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
 from gazeprep._util.threads import in_threads
-from gazeprep.contact.observations import IDENTITY, TRACK, Observations
+from gazeprep.contact.observations import BOX, IDENTITY, TRACK, Observations
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.table import Table
 from gazeprep.errors import GazeprepError
@@ -18,7 +18,7 @@ from gazeprep.options import WorkerOptions
 from gazeprep.prediction.predictor import Predictor
 from gazeprep.prediction.streams import MediaFiles
 
-Sighting = dict[str, Any]  # a face's `confidence`, `features`, `origin` and `gaze`
+Sighting = dict[str, Any]  # a face's `confidence`, `features`, `origin`, `gaze` and each edge of its BOX
 Track = dict[int, Sighting]  # by row of the file's table
 
 
@@ -60,7 +60,8 @@ def observe_videos(
             readable[row] = result.ideal is not None
             for number, face in enumerate(result.faces):
                 sighting = {"confidence": face.score, "features": face.features, "origin": face.origin}
-                tracks[number if face.track is None else face.track][row] = sighting | {"gaze": face.gaze}
+                sighting |= {"gaze": face.gaze} | dict(zip(BOX, face.bbox.round(1), strict=True))
+                tracks[number if face.track is None else face.track][row] = sighting
             bar.update()
         kept = [
             track
@@ -76,7 +77,7 @@ def observe_videos(
     joined = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     count = len(joined["readable"])
     return Observations(
-        {name: joined.pop(name) for name in (*IDENTITY, TRACK)},
+        {name: joined.pop(name) for name in (*IDENTITY, TRACK, *BOX)},
         **joined,
         head_degrees=np.full((count, 2), np.nan),
         label=np.full(count, np.nan),
@@ -90,7 +91,7 @@ def _track_rows(table: Table, readable: Array, tracks: list[Track], feature_coun
     for number, track in enumerate(tracks or [{}]):
         rows = np.arange(min(track), max(track) + 1) if len(tracks) > 1 else np.arange(len(table))
         seen = {
-            "confidence": np.full(len(rows), np.nan),
+            **{name: np.full(len(rows), np.nan) for name in ("confidence", *BOX)},
             "features": np.full((len(rows), feature_count), np.nan, np.float32),
             "origin": np.full((len(rows), 3), np.nan),
             "gaze": np.full((len(rows), 3), np.nan),

@@ -185,6 +185,9 @@ def test_each_of_two_people_gets_a_timeline(lab, tmp_path, detector_pack):
         "two.mp4 track 0",
         "two.mp4 track 1",
     ]
+    for row in read_csv(tmp_path / "out/predictions.csv")[3:]:
+        box = np.array([float(row[f"box_{edge}"]) for edge in ("x1", "y1", "x2", "y2")])
+        assert two_people.who(box, int(row["frame"])) == int(row["track"])
     again = gazeprep.contact.attention(tmp_path / "out/predictions.csv")
     assert again.timelines == result.timelines
     assert [row["track"] for row in read_csv(tmp_path / "out/attention.csv")] == ["0", "0", "1"]
