@@ -15,6 +15,7 @@ from gazeprep._util.outputs import LEDGER
 from gazeprep.cli import main
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.training import train as training
+from support import exports
 from support.contact_lab import lab as lab
 from support.sharing_tools import run
 from support.sharing_tools import stock as stock
@@ -39,7 +40,7 @@ CASES = [
     "evaluate {run} {xgaze} --out . --leaderboard board.txt --force",
     "score {predictions} {store} --out .",
     "predict {run} {picture} --out . " + DETECTOR,
-    "export-model {run} gaze.onnx",
+    "export-model {released_run} gaze.onnx",
     "contact fit {lab.run} {lab.store} --out detector",
     "contact predict {lab.run} {fitted} {lab.store} --out labels.csv",
     "contact evaluate {lab.run} {lab.store} --out .",
@@ -106,6 +107,7 @@ def inputs(stock, lab, cluster, tmp_path_factory):
         "store": stock.store(),
         "xgaze": stock.build("xgaze", xgaze, folder / "xgaze.zarr", mode="crop"),
         "run": gazeprep.train(stock.store(), folder / "run", **TINY),
+        "released_run": exports.RUN,
         "picture": min(stock.raw("mpii").rglob("*.jpg")),
         "manifest": folder / "own.toml",
         "fitted": folder / "fitted",
@@ -131,7 +133,8 @@ def test_no_foreign_byte_changes_and_nothing_is_left(case, inputs, tmp_path, mon
         monkeypatch.chdir(folder)
         if name == "verify" and not Path("damaged.zarr").exists():
             flip_byte(shutil.copytree(inputs["store"], folder / "damaged.zarr") / "crop/gaze/c.0.0")
-        result = run(*arguments, *flags)
+        with exports.traced_once():
+            result = run(*arguments, *flags)
         assert not litter(folder)
         return result
 

@@ -71,5 +71,6 @@ def draw_faces(ideal: IdealFrame, faces: list[GazeFace]) -> Array:
 
 def _frame_rate(times: Array) -> Fraction:
     """The mean rate, so that the overlay lasts as long as the video."""
-    rate = (len(times) - 1) / (times[-1] - times[0]) if times[-1] > times[0] else 1
+    times = times[~np.isnan(times)]  # lost frames have no time, and are not drawn
+    rate = (len(times) - 1) / (times[-1] - times[0]) if len(times) and times[-1] > times[0] else 1
     return Fraction(max(rate, 1e-3)).limit_denominator(1001)

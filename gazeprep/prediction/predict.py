@@ -1,5 +1,6 @@
 """`gazeprep predict`: gaze and head pose of every face in pictures, videos or a camera."""
 
+import os
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext, suppress
@@ -23,6 +24,7 @@ from gazeprep.training.record import RunLike, read_run
 
 _TABLE = "faces.csv"
 _FACES_SHOWN = 10
+_CAMERA_DIGITS = 4  # OpenCV may add its backend's number, such as 1400, to the camera's
 NamedResults = Generator[tuple[str, FrameResult], None, None]  # each with the name of its file or camera
 
 
@@ -92,7 +94,9 @@ def predict(
         GazeprepError: No frame can be read.
     """
     run, stride = read_run(run), SelectionOptions.of({"stride": stride}).stride or 1
-    is_camera = isinstance(media, int) or (str(media).isdecimal() and not Path(media).exists())
+    # A longer number is a mistyped folder, such as a date.
+    is_number = str(media).isdecimal() and len(str(media)) <= _CAMERA_DIGITS
+    is_camera = is_number and not (isinstance(media, str | os.PathLike) and Path(media).exists())
     files = None if is_camera else MediaFiles(str(media), stride, fov, calibration)
     inputs = [calibration, screen, *([files.root / source.file for source in files.sources] if files else [])]
     guard = (

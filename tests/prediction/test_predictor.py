@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,13 +16,13 @@ from gazeprep.cli import main
 from gazeprep.contact.observations import model_checksum
 from gazeprep.errors import GazeprepError
 from gazeprep.geometry import angle_between, geodesic_distance, nearest_rotation
-from gazeprep.prediction import streams
+from gazeprep.prediction import overlay, streams
 from gazeprep.training import exporting
 from support import two_people
+from support.exports import RUN, traced_once
 from support.training_kit import one_thread, read_csv  # noqa: F401
 from support.two_people import FOV, FPS
 
-RUN = Path(__file__).parents[1] / "released/1/model.safetensors"
 WITHOUT_TORCH = """
 import json, sys
 sys.modules.update(torch=None, timm=None, roma=None, sklearn=None)
@@ -43,7 +42,8 @@ def options(detector_pack):
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    return gazeprep.export_model(RUN, tmp_path_factory.mktemp("exported") / "gaze.onnx")
+    with traced_once():
+        return gazeprep.export_model(RUN, tmp_path_factory.mktemp("exported") / "gaze.onnx")
 
 
 def test_an_exported_model_answers_as_its_checkpoint_does_without_torch(exported, options, tmp_path):
@@ -113,6 +113,10 @@ def test_a_camera_gives_a_table_even_without_a_display(camera, exported, options
     assert 0 == float(rows[0]["time"]) < float(rows[-1]["time"])
     missing = CliRunner().invoke(main, ["predict", str(exported), "7", "--overwrite", *flags])
     assert missing.exit_code == 1 and "camera 7 cannot be opened" in missing.stderr
+    assert gazeprep.predict(exported, np.int64(0), stride=9, overlay=False, **options).frames == 1
+    with pytest.raises(GazeprepError, match="20270102131500") as error:
+        gazeprep.predict(exported, "20270102131500", **options)
+    assert "camera 2" not in str(error.value)
 
 
 @pytest.mark.parametrize("ending", ["q", "Ctrl-C"])
@@ -130,6 +134,10 @@ def test_the_window_shows_the_overlay_until_the_user_ends_it(camera, exported, o
         monkeypatch.setattr(cv2, name, toolkit.get(name, lambda *_: 1))
     assert gazeprep.predict(exported, 0, "out", **options).frames == 3 and len(read_csv("out/faces.csv")) == 6
     assert all((np.abs(bgr.astype(int) - (10, 214, 255)).max(axis=-1) < 40).any() for bgr in shown)
+
+
+def test_lost_frames_do_not_slow_the_overlay():
+    assert overlay._frame_rate(np.array([np.nan, 0, 0.04, 0.08, np.nan])) == 25
 
 
 def test_a_videos_table_does_not_grow_by_its_columns(tmp_path):
