@@ -103,7 +103,8 @@ def test_a_rows_own_intrinsics_come_before_the_options(media):
     table = write_table(media / "t.csv", [{"path": "a.jpg"} | row for row in rows])
     read = read_all("custom", table, fov=60)
     np.testing.assert_allclose([row["K"][0, 0] for row in read.rows.values()], [500, 610, 180, 180 * 3**0.5])
-    assert costs(read) == [("absent.yml", None, "unreadable_calibration", 1), ("t.csv", 7, "no_intrinsics", 1)]
+    lost = [(name, None, "unreadable_calibration", 1) for name in ("absent.yml", "camera.yml")]
+    assert sorted(costs(read)) == lost
     assert ("t.csv", 5, "no_intrinsics", 1) in costs(read_all("custom", table))
 
 

@@ -265,7 +265,7 @@ def test_jpeg_faces_are_not_encoded_twice(stock, tmp_path):
 
 
 def test_own_names_stay_inside_the_folder_and_one_field_wide(stock, tmp_path):
-    names = ["..", "../../up", "Ada Lovelace", "Ada_Lovelace", "ada_lovelace", "李", "-rf"]
+    names = ["..", "../../up", "Ada Lovelace", "Ada_Lovelace", "ada*lovelace", "李", "-rf"]
     rows = [{"subject": name, "split": ".."} for name in names]
     store = stock.own(tmp_path / "own", [*rows, rows[0] | dict.fromkeys(("gaze_x", "gaze_y", "gaze_z"), "")])
     for format in ("gazehub", "xgaze-h5"):
