@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
 import psutil
 
 import gazeprep
@@ -91,10 +90,8 @@ def commands(bench: Bench, builds: dict[str, list]) -> Table:
 def timings(bench: Bench, dataset: str, build: list) -> dict[str, float]:
     raw, store = build[3], build[-1]
     dataset_class = gazeprep.GazeDataset  # imports torch, which is not what is timed
-    predictions = pd.DataFrame({"gaze_pitch_rad": 0.1, "gaze_yaw_rad": 0.2}, gazeprep.open_store(store)["key"])
     jobs = {
         "`GazeDataset(store)` (target 2)": partial(dataset_class, store),
-        "`score`, a DataFrame (target 5 for a million)": partial(gazeprep.score, predictions, store, "crop"),
         "`info`": partial(command, "info", store),
         "`verify`": partial(command, "verify", store),
         "`report`": partial(command, "report", store, "--raw", raw, "--out", bench.fresh("report.html")),

@@ -14,6 +14,7 @@ from pathlib import Path
 import cv2
 import h5py
 import numpy as np
+import pandas as pd
 from msgspec.structs import replace
 
 import gazeprep
@@ -47,7 +48,16 @@ def run(bench: Bench) -> Iterator[Table]:
     many = repeated("sharing-many", built("sharing-tiny", size=16), copies, MANY_SUBJECTS)
     other = repeated("sharing-other", built("sharing-moved", size=16, box_noise=0.1), copies - 1, MANY_SUBJECTS)
     table = Table(f"Labels at scale: {rows * copies:,} rows of both views", ["command", "wall s", "peak MB"])
+    predictions = pd.DataFrame({"key": gazeprep.open_store(many)["key"]})
+    predictions[["gaze_pitch_rad", "gaze_yaw_rad"]] = np.random.default_rng(0).normal(0, 0.2, (len(predictions), 2))
+    predictions.to_csv(csv := bench.fresh("predictions.csv"), index=False)
+    for title, job in (
+        ("`to_pandas` (target 5)", lambda: gazeprep.open_store(many).to_pandas()),
+        ("`score`, a DataFrame (target 5)", lambda: gazeprep.score(predictions, many, "crop")),
+    ):
+        table.add(title, measure(job).wall, "")
     for title, arguments, status in (
+        ("score, a CSV file", ("score", csv, many, "--frame", "crop"), 0),
         ("diff, equal stores", ("diff", many, many), 0),
         ("diff, other rows and crops", ("diff", many, other), 1),
         ("report", ("report", many, "--out", bench.fresh("many.html")), 0),
