@@ -21,8 +21,8 @@ JOBS = [
     ("mpii", "crop", "insightface", 4, None),
     ("eve", "crop", "insightface", 2, None),
     ("eyediap", "crop", "insightface", 3, None),
-    ("eve", "both", "gt", 1, 0.15),
-    ("eyediap", "both", "gt", 1, 0.15),
+    ("eve", "both", "gt", 1, 0.10),
+    ("eyediap", "both", "gt", 2, 0.15),
 ]
 FULL_ROWS = {"xgaze": 1_083_492, "mpii": 37_667, "eve": 1_001_520, "eyediap": 29_400}  # at most, by default protocol
 

@@ -57,7 +57,7 @@ def run(bench: Bench) -> Iterator[Table]:
     ):
         table.add(title, measure(job).wall, "")
     for title, arguments, status in (
-        ("score, a CSV file", ("score", csv, many, "--frame", "crop"), 0),
+        ("score, a CSV file (target 5)", ("score", csv, many, "--frame", "crop"), 0),
         ("diff, equal stores", ("diff", many, many), 0),
         ("diff, other rows and crops", ("diff", many, other), 1),
         ("report", ("report", many, "--out", bench.fresh("many.html")), 0),
