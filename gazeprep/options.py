@@ -27,6 +27,12 @@ def _parse_eyes(eyes: str | tuple[int, int]) -> tuple[int, int]:
     return int(sides[0]), int(sides[1])
 
 
+def _parse_detector_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", device):
+        raise UsageError(f"device is {device!r}; the detector runs on auto, cpu, cuda or cuda:N")
+    return device
+
+
 def _distance(whose: str) -> Any:
     return option(None, f"The distance of the {whose} normalized camera.", metavar="MM", limits=(10, 10_000))
 
@@ -133,6 +139,12 @@ class BuildOptions(WritingOptions, ContentOptions):
 
     like: PathLike | None = option(
         None, "Repeat this store's recipe, and say whether the result agrees.", metavar="STORE", parse=os.fspath
+    )
+    device: str = option(
+        "auto",
+        "Where the detector runs. auto uses every NVIDIA GPU that works, and else the CPU. It cannot use mps.",
+        metavar="auto|cpu|cuda[:N]",
+        parse=_parse_detector_device,
     )
     keep_missing: bool = option(False, "Keep the store's rows whose raw data are gone.")
     accept_changes: bool = option(False, "Update the store from another copy of the data that disagrees with it.")

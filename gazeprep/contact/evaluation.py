@@ -101,7 +101,7 @@ def evaluate(
         split, subjects: Score only these rows.
         force: Accept patches that are not made like the run's training data.
         overwrite: Replace an earlier result in `out`.
-        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show progress bars.
         **settings: The options below.
     """

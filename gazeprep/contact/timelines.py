@@ -133,7 +133,7 @@ def attention(
         fitted: A detector or its file. Without it, one is fitted on the source.
         force: Accept patches that are not made like the run's training data.
         overwrite: Replace an earlier result in `out`.
-        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show progress bars.
         **given: The options below: the glance rule's, then those for fitting. For videos also `fov`, `calibration`,
             `stride`, `detector_model`, `landmarks` and `follow`, as `predict` takes them, and

@@ -64,7 +64,7 @@ def experiment(
         miniature: Run on a few synthetic faces.
         master: Read each release once, into a master, and cut every store from that.
         detector_model, landmarks, workers, scheduler: As for `build`.
-        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show progress bars.
     """
     if list_jobs + (only is not None) + collect > 1:

@@ -87,7 +87,7 @@ def predict(
         keep: Whether the result lists every face, and so grows with the media. By default on, except for a camera.
         force: Accept patches that are not made like the training data.
         overwrite: Replace earlier predictions in `out`.
-        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show a progress bar.
 
     Raises:

@@ -54,7 +54,7 @@ class Predictor:
         run: The run's folder, a checkpoint, or the ONNX file of `export_model`.
         K, fov, calibration, detector_model, landmarks, follow, small_faces, force: As for `Preprocessor.like`.
         screen: A screen file, or a matrix (3, 3) as in a store's `camera/screen`.
-        device: "cpu", "cuda" or "cuda:N"; by default a GPU, if any.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
 
     Attributes:
         preprocessor: Finds and cuts the faces.

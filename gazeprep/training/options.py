@@ -51,7 +51,11 @@ class RunOptions(Settings, FoldOptions):
 class DeviceOptions(Options):
     """Where a model runs, and what feeds it."""
 
-    device: str | None = option(None, "Where the model runs; by default a GPU, if any.", metavar="cpu|cuda[:N]")
+    device: str | None = option(
+        None,
+        "Where the model runs; by default an NVIDIA GPU, if one works, and else the CPU. mps is Apple's GPU.",
+        metavar="cpu|cuda[:N]|mps",
+    )
     workers: int | None = option(None, "Loading threads; by default one for each core.", limits=(0, _MOST))
 
 
