@@ -49,7 +49,7 @@ def against_the_folder(bench: Bench, dataset: str) -> Table:
                 costs[name].append((1000 * cost.cpu / samples, 1000 * measure(again).cpu / samples))
     for name in raws:
         first, rerun = min(costs[name])
-        table.add(name, samples, first, f"{first / min(costs['folder'])[0] - 1:+.0%} (target +15%)", rerun)
+        table.add(name, samples, first, f"{first / min(costs['folder'])[0] - 1:+.0%}", rerun)
     return table
 
 

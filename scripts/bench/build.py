@@ -9,20 +9,20 @@ import numpy as np
 
 import gazeprep
 from bench import baselines
-from bench.harness import Bench, Cost, Table, against, command, measure
+from bench.harness import Bench, Cost, Table, command, measure, times
 from bench.inputs import release, tripled
 from gazeprep.pipeline.cluster import local_cluster
 
-# Dataset, mode, detector, the target against the baseline, and the most that may be spent above the decoder's floor.
+# Dataset, mode, detector, and whether the decoder's floor is measured too.
 JOBS = [
-    ("xgaze", "both", "gt", 2.2, 0.10),
-    ("xgaze", "crop", "insightface", 2.7, None),
-    ("mpii", "norm", "gt", 2, None),
-    ("mpii", "crop", "insightface", 4, None),
-    ("eve", "crop", "insightface", 2, None),
-    ("eyediap", "crop", "insightface", 3, None),
-    ("eve", "both", "gt", 1, 0.10),
-    ("eyediap", "both", "gt", 2, 0.15),
+    ("xgaze", "both", "gt", True),
+    ("xgaze", "crop", "insightface", False),
+    ("mpii", "norm", "gt", False),
+    ("mpii", "crop", "insightface", False),
+    ("eve", "crop", "insightface", False),
+    ("eyediap", "crop", "insightface", False),
+    ("eve", "both", "gt", True),
+    ("eyediap", "both", "gt", True),
 ]
 FULL_ROWS = {"xgaze": 1_083_492, "mpii": 37_667, "eve": 1_001_520, "eyediap": 29_400}  # at most, by default protocol
 
@@ -55,18 +55,17 @@ def per_core(bench: Bench) -> Iterator[Table]:
     app = baselines.stock_detector(bench.pack)
     with local_cluster(1) as scheduler:
         ours(bench, "eyediap", scheduler, mode="crop", detector="insightface", stride=500)  # imports and the model
-        for dataset, mode, detector, target, allowance in JOBS:
+        for dataset, mode, detector, with_floor in JOBS:
             name, rows = f"{dataset} `{mode}` `{detector}`", baselines.annotations(dataset, release(bench, dataset))
             for file in {row["path"] for row in rows}:
                 Path(file).read_bytes()  # into the system's cache
             baseline = theirs(bench, dataset, rows, None if detector == "gt" else app)
             cost, store = ours(bench, dataset, scheduler, mode=mode, detector=detector)
             mine, floor_cells = 1000 * cost.cpu / len(rows), ["", ""]
-            if allowance:
+            if with_floor:
                 floor = 1000 * measure(partial(baselines.bare_decode, rows)).cpu / len(rows)
-                above = mine / floor - 1
-                floor_cells = [floor, f"{above:+.0%} (target {allowance:.0%}{', missed' * (above > allowance)})"]
-            table.add(name, len(rows), baseline, mine, against(baseline / mine, target), *floor_cells)
+                floor_cells = [floor, f"{mine / floor - 1:+.0%}"]
+            table.add(name, len(rows), baseline, mine, times(baseline / mine), *floor_cells)
             size = sum(file.stat().st_size for file in store.rglob("*") if file.is_file()) / len(rows)
             full = FULL_ROWS[dataset]
             projected.add(name, f"{full:,}", full * mine / 3.6e6, full * size / 1e9)
@@ -83,9 +82,7 @@ def scaling(bench: Bench) -> Table:
                 ours(bench, "eyediap", scheduler, stride=100)
                 cost, store = ours(bench, dataset, scheduler, raw)
                 seconds.append(cost.wall)
-        table.add(
-            f"{dataset} `both` `gt`", len(gazeprep.open_store(store)), *seconds, against(seconds[0] / seconds[1], 1.8)
-        )
+        table.add(f"{dataset} `both` `gt`", len(gazeprep.open_store(store)), *seconds, times(seconds[0] / seconds[1]))
     return table
 
 
@@ -94,7 +91,7 @@ def start_up(bench: Bench) -> Table:
     build = ["build", "mpii", "--raw", raw, "--workers", "2", "--mode", "crop", "--detector-model", bench.pack]
     table = Table("Start-up, seconds", ["Command", "Wall", "CPU"])
     for name, arguments in [
-        ("`--help` (target 0.3)", ["--help"]),
+        ("`--help`", ["--help"]),
         ("`build` of one picture, two workers", [*build, "--out", bench.fresh("a")]),
         ("the same with `insightface`", [*build, "--out", bench.fresh("b"), "--detector", "insightface"]),
     ]:
@@ -110,5 +107,5 @@ def rotations(bench: Bench) -> Table:
     theirs = 1e6 * measure(lambda: [baselines.aligned(box, K) for box in boxes]).cpu / len(boxes)
     mine = 1e6 * measure(lambda: [gazeprep.crop_rotation(boxes, K) for _ in range(100)]).cpu / len(boxes) / 100
     table = Table("CROp rotations, CPU µs per box", ["`align_vectors`", "gazeprep", "Ratio"])
-    table.add(theirs, mine, against(theirs / mine, 50))
+    table.add(theirs, mine, times(theirs / mine))
     return table

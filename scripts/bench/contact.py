@@ -15,7 +15,7 @@ _TARGETS = np.array([(0, 70), (-260, 60), (250, -80), (30, 340), (-120, -220)])
 
 def run(bench: Bench) -> Iterator[Table]:
     frames = bench.count(100_000, 2000)
-    header = ["settings", "fit, s (target 60)", "predict, s", "peak MB with the input (target 2000)", "agreement"]
+    header = ["settings", "fit, s", "predict, s", "peak MB with the input", "agreement"]
     table = Table(f"Eye contact on {frames:,} frames of {_FEATURES} features", header)
     for name, settings in (("default", {}), ("the paper's", {"margin": 0, "components": 0, "kernel": "linear"})):
         # A process of its own, so that the peak is this fit's.

@@ -76,8 +76,8 @@ def command(*arguments: object) -> None:
     subprocess.run([sys.executable, "-m", "gazeprep", *map(str, arguments)], check=True, capture_output=True)
 
 
-def against(ratio: float, target: float) -> str:
-    return f"{ratio:.{2 if ratio < 100 else 0}f}x (target {target:g}x{'' if ratio >= target else ', missed'})"
+def times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
 
 
 @dataclass

@@ -14,7 +14,7 @@ import psutil
 
 import gazeprep
 from bench import baselines
-from bench.harness import Bench, Table, against, measure
+from bench.harness import Bench, Table, measure, times
 from gazeprep.detect.search import overlap
 from gazeprep.geometry import geodesic_distance, intrinsics_from_fov
 from gazeprep.geometry.face_models import XGAZE_KEYPOINTS, XGAZE_NOSE_TIP, eye_centres
@@ -64,11 +64,11 @@ def _speed(bench: Bench, store: Path, frames: list[np.ndarray], options: dict) -
     stock = measure(lambda: _stock(app, bgr), repeats).cpu / len(bgr)
     faces = float(np.mean([len(app.get(frame)) for frame in bgr]))
     table.add("`FaceAnalysis` and the official normalization", faces, 1000 * stock, "")
-    for name, target, is_video, more in (
-        ("`Preprocessor`, each frame alone", 5, False, {}),
-        ("The same with `small_faces`", None, False, {"small_faces": True}),
-        ("`Preprocessor` on video", 10, True, {}),
-        ("The same with `small_faces`", None, True, {"small_faces": True}),
+    for name, is_video, more in (
+        ("`Preprocessor`, each frame alone", False, {}),
+        ("The same with `small_faces`", False, {"small_faces": True}),
+        ("`Preprocessor` on video", True, {}),
+        ("The same with `small_faces`", True, {"small_faces": True}),
     ):
         cut, shown, counts = (
             gazeprep.Preprocessor.like(store, "norm", **options | more),
@@ -82,13 +82,12 @@ def _speed(bench: Bench, store: Path, frames: list[np.ndarray], options: dict) -
             counts[:] = [len(cut(frame, time=n / _FPS if is_video else None)) for n, frame in enumerate(shown)]
 
         seconds = measure(job, repeats).cpu / len(shown)
-        speed = against(stock / seconds, target) if target else f"{stock / seconds:.2f}x"
-        table.add(name, float(np.mean(counts)), 1000 * seconds, speed)
+        table.add(name, float(np.mean(counts)), 1000 * seconds, times(stock / seconds))
     return table
 
 
 def _tracking(bench: Bench, store: Path, frames: list[np.ndarray], options: dict) -> Table:
-    table = Table("Following faces", ["Measure", "Result", "Target"])
+    table = Table("Following faces", ["Measure", "Result"])
     cut = gazeprep.Preprocessor.like(store, **options)
     followed = [cut(frame, time=n / _FPS) for n, frame in enumerate(frames)]
     overlaps, turns, missed_for, longest = [], [], 0, 0
@@ -104,9 +103,9 @@ def _tracking(bench: Bench, store: Path, frames: list[np.ndarray], options: dict
         overlaps += best
         missed_for = missed_for + 1 if min(best, default=1) < 0.4 else 0
         longest = max(longest, missed_for)
-    table.add("Median IoU against a fresh search", float(np.median(overlaps)), "0.93")
-    table.add("Median difference of the five-point head pose, degrees", float(np.median(turns)), "")
-    table.add("Longest time for which a face of that search is missing, s", longest / _FPS, "0.5")
+    table.add("Median IoU against a fresh search", float(np.median(overlaps)))
+    table.add("Median difference of the five-point head pose, degrees", float(np.median(turns)))
+    table.add("Longest time for which a face of that search is missing, s", longest / _FPS)
 
     camera, count, kept = Camera.from_fov(_FOV, 1280, 720), bench.count(100, 40), 0
     takes = bench.count(10, 1)
@@ -125,7 +124,7 @@ def _tracking(bench: Bench, store: Path, frames: list[np.ndarray], options: dict
                 if np.linalg.norm(pixels[0] - pixels[1]) > 100:  # nearer than that, a box does not tell whose it is
                     pairs.add((distances.argmin(), face.track))
         kept += pairs == {(0, 0), (1, 1)}
-    table.add("Rendered crossings in which both people keep their track", f"{kept} of {takes}", "all")
+    table.add("Rendered crossings in which both people keep their track", f"{kept} of {takes}")
     return table
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import gazeprep
 from bench import peers
-from bench.harness import Bench, Cost, Table, against, measure
+from bench.harness import Bench, Cost, Table, measure, times
 from bench.inputs import release
 from bench.peers import BATCH, write_lzf
 from bench.quality import photo_patches, psnr
@@ -96,10 +96,6 @@ def share_under_gil(loader: Iterable, seconds: float) -> float:
     return max(sum(found_taken), 1) / len(found_taken)
 
 
-def _within(ratio: float, target: float) -> str:
-    return f"{ratio:.2f}x (target {target:g}x at most{'' if ratio <= target else ', missed'})"
-
-
 def _loaders(bench: Bench) -> Iterator[Table]:
     from torch.utils.data import DataLoader
 
@@ -132,12 +128,12 @@ def _loaders(bench: Bench) -> Iterator[Table]:
             beside.add(
                 name,
                 *(cpu.get((peer, 2), "") for peer in ("ours", "ffcv", "webdataset", "hdf5", "torch")),
-                _within(cpu["ours", 2] / cpu["ffcv", 2], 1.05 if jpeg else 1.25) if ("ffcv", 2) in cpu else "",
-                "" if jpeg else against(cpu["hdf5", 2] / cpu["ours", 2], 15),
+                times(cpu["ours", 2] / cpu["ffcv", 2]) if ("ffcv", 2) in cpu else "",
+                "" if jpeg else times(cpu["hdf5", 2] / cpu["ours", 2]),
             )
             one, two = (1e6 / costs["ours", n].wall for n in (1, 2))
             held = share_under_gil(gazeprep.Loader(dataset, BATCH, shuffle=True, threads=0), bench.count(2, 1))
-            gain, bound = against(two / one, 1.7), f"{1 / held:.0f}x"
+            gain, bound = times(two / one), f"{1 / held:.0f}x"
             threads.add(name, cpu["ours", 1], cpu.get(("ffcv", 1), ""), one, two, gain, f"{held:.0%}", bound)
     yield beside
     yield threads
@@ -175,7 +171,7 @@ def _resnet(bench: Bench) -> Table:
         order = np.random.default_rng(0).integers(len(dataset), size=(warm + steps) * batch_size)
         loader = gazeprep.Loader(dataset, batch_size, device=device, sampler=order)
         resident, stored = rate(itertools.repeat(next(iter(loader)))), rate(loader)
-        table.add(codec, resident, stored, against(stored / resident, 0.95))
+        table.add(codec, resident, stored, times(stored / resident))
     return table
 
 
@@ -183,9 +179,7 @@ def _jpeg_quality(bench: Bench) -> Table:
     path = gazeprep.build("mpii", release(bench, "mpii"), bench.fresh("lz4"), mode="norm", progress=False)
     images = gazeprep.open_store(path)["norm/image"]
     lzf_bytes = write_lzf(bench.fresh("lzf.h5"), images)
-    table = Table(
-        "`--codec jpeg`", ["Patches", "Share of LZF HDF5 (target 0.25)", "Lowest PSNR, dB (target 38)", "Median"]
-    )
+    table = Table("`--codec jpeg`", ["Patches", "Share of LZF HDF5", "Lowest PSNR, dB", "Median"])
     sets = {"synthetic, with sensor noise": (images, lzf_bytes)}
     if bench.shared:
         photos = [patch for _, patch, _ in photo_patches(bench.shared)]

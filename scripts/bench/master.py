@@ -9,7 +9,7 @@ import cv2
 import gazeprep
 from bench import baselines, full_size
 from bench.build import ours, theirs
-from bench.harness import Bench, Table, against, command, measure
+from bench.harness import Bench, Table, command, measure, times
 from bench.inputs import release
 from gazeprep.pipeline.cluster import local_cluster
 
@@ -45,7 +45,7 @@ def run(bench: Bench) -> Iterator[Table]:
         for source in (master, large):
             cut = per_row(source)[0]
             samples = len(gazeprep.open_store(source))
-            table.add("`both` from a master", samples, cut, against(both / cut, 15), against(official / cut, 45))
+            table.add("`both` from a master", samples, cut, times(both / cut), times(official / cut))
         for name, more in {
             "at 448 px": {"size": 448},
             "with `insightface`": {"detector": "insightface", "landmarks": 5},

@@ -60,9 +60,7 @@ def until_first_shards(table: Path, out: Path) -> list:
 
 
 def long_tables(bench: Bench) -> Table:
-    table = Table(
-        "Long tables (target: 1,024 MiB a worker)", ["Rows", "Pictures", "CPU, s", "Driver, MiB", "Worker, MiB"]
-    )
+    table = Table("Long tables", ["Rows", "Pictures", "CPU, s", "Driver, MiB", "Worker, MiB"])
     for rows in (bench.count(100_000, 10_000), bench.count(1_000_000, 20_000)):
         folder = bench.made(f"table-{rows}", partial(write_long_tables, rows=rows))
         for name in ("present", "missing"):

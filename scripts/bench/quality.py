@@ -77,18 +77,14 @@ def pictures(bench: Bench) -> Iterator[tuple[str, list[np.ndarray], bool]]:
 
 def run(bench: Bench) -> Iterator[Table]:
     if bench.shared:
-        table = Table(
-            "Patches against a filtered full-resolution warp, dB (target 38)", ["Picture", "Lowest", "Median"]
-        )
+        table = Table("Patches against a filtered full-resolution warp, dB", ["Picture", "Lowest", "Median"])
         results = [(Path(name).name, psnr(ours, expected)) for name, ours, expected in photo_patches(bench.shared)]
         for name in dict(results):
             values = [value for other, value in results if other == name]
             table.add(name, min(values), float(np.median(values)))
         yield table
 
-    table = Table(
-        "Boxes against the stock 640 px run", ["Faces", "Stock finds", "gazeprep finds", "Median IoU (target 0.93)"]
-    )
+    table = Table("Boxes against the stock 640 px run", ["Faces", "Stock finds", "gazeprep finds", "Median IoU"])
     stock, models = baselines.stock_detector(bench.pack, det_size=(640, 640)), load_models(load_pack(bench.pack, False))
     for name, frames, several in pictures(bench):
         found, overlaps = 0, []

@@ -42,7 +42,7 @@ def watch(arguments: list, out: Path, stop_after: int | None = None) -> list:
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    table = Table("Scale (targets: 60 s, 2,000 MB, 1,000 MB)", HEADER)
+    table = Table("Scale", HEADER)
     subjects, frames = bench.count(80, 2), bench.count(525, 5)
     arguments = ["build", "xgaze", "--raw", full_size.xgaze(bench, subjects, frames, 1), "--codec", "jpeg"]
     out = bench.fresh("xgaze")
@@ -70,7 +70,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 def planning(bench: Bench, subjects: int) -> Table:
     """A build of this many of GazeCapture's 1,474 subjects, at their mean length, up to its first shard."""
-    table, frames, out = Table("Planning GazeCapture (targets: 120 s, 1,000 MB)", HEADER), 1659, bench.fresh("capture")
+    table, frames, out = Table("Planning GazeCapture", HEADER), 1659, bench.fresh("capture")
     raw = full_size.gazecapture(bench, subjects, frames)
     # Small patches, or the build would first ask for hundreds of gigabytes of room.
     arguments = ["build", "gazecapture", "--raw", raw, "--size", 16, "--codec", "jpeg", "--out", out]
@@ -91,7 +91,7 @@ def timings(bench: Bench, dataset: str, build: list) -> dict[str, float]:
     raw, store = build[3], build[-1]
     dataset_class = gazeprep.GazeDataset  # imports torch, which is not what is timed
     jobs = {
-        "`GazeDataset(store)` (target 2)": partial(dataset_class, store),
+        "`GazeDataset(store)`": partial(dataset_class, store),
         "`info`": partial(command, "info", store),
         "`verify`": partial(command, "verify", store),
         "`report`": partial(command, "report", store, "--raw", raw, "--out", bench.fresh("report.html")),

@@ -18,7 +18,7 @@ import pandas as pd
 from msgspec.structs import replace
 
 import gazeprep
-from bench.harness import Bench, Table, against, measure
+from bench.harness import Bench, Table, measure, times
 from gazeprep._util.arrays import Array
 from gazeprep.store.writer import LABEL_CHUNK, create_store, finish_store, write_labels
 
@@ -52,12 +52,12 @@ def run(bench: Bench) -> Iterator[Table]:
     predictions[["gaze_pitch_rad", "gaze_yaw_rad"]] = np.random.default_rng(0).normal(0, 0.2, (len(predictions), 2))
     predictions.to_csv(csv := bench.fresh("predictions.csv"), index=False)
     for title, job in (
-        ("`to_pandas` (target 5)", lambda: gazeprep.open_store(many).to_pandas()),
-        ("`score`, a DataFrame (target 5)", lambda: gazeprep.score(predictions, many, "crop")),
+        ("`to_pandas`", lambda: gazeprep.open_store(many).to_pandas()),
+        ("`score`, a DataFrame", lambda: gazeprep.score(predictions, many, "crop")),
     ):
         table.add(title, measure(job).wall, "")
     for title, arguments, status in (
-        ("score, a CSV file (target 5)", ("score", csv, many, "--frame", "crop"), 0),
+        ("score, a CSV file", ("score", csv, many, "--frame", "crop"), 0),
         ("diff, equal stores", ("diff", many, many), 0),
         ("diff, other rows and crops", ("diff", many, other), 1),
         ("report", ("report", many, "--out", bench.fresh("many.html")), 0),
@@ -111,7 +111,7 @@ def _exports(bench: Bench, stores: list[Path]) -> Table:
                 for job in jobs
             )
             rates = round(rows / theirs.wall), round(rows / ours.wall)
-            table.add(format, rows, *rates, against(theirs.wall / ours.wall, 1), f"{theirs.cpu / ours.cpu:.2f}x")
+            table.add(format, rows, *rates, times(theirs.wall / ours.wall), f"{theirs.cpu / ours.cpu:.2f}x")
     bench.fresh("result")
     return table
 

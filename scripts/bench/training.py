@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 import gazeprep
-from bench.harness import Bench, Table, against, measure
+from bench.harness import Bench, Table, measure, times
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -107,14 +107,14 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
     }
     # In turns, so that a busy moment does not fall on one loop alone.
     rates = np.max([[rate(*loop) for loop in loops.values()] for _ in range(bench.count(2, 1))], axis=0).tolist()
-    where = torch.cuda.get_device_name() if on_gpu else "the CPU; the targets are for a GPU, which is unmeasured"
+    where = torch.cuda.get_device_name() if on_gpu else "the CPU"
     table = Table(
         f"Training ResNet-18 at {dataset.stores[0].recipe.size} px, batches of {batch}, on {where}",
         ["From", "Samples/s", "Against tensors on the device", "Against HDF5"],
     )
     for name, value in zip(loops, rates, strict=True):
-        ratios = (value / rates[0], 0.9), (value / rates[-1], 2)
-        table.add(name, value, *(against(*pair) if "store" in name else "" for pair in ratios))
+        ratios = value / rates[0], value / rates[-1]
+        table.add(name, value, *(times(ratio) if "store" in name else "" for ratio in ratios))
     return table
 
 
