@@ -1,6 +1,8 @@
 """Declaring an option once. Checks, command-line flags and documentation are all derived from the declaration."""
 
 import difflib
+import inspect
+import re
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
@@ -24,6 +26,7 @@ class Option(NamedTuple):
     limits: tuple[float, float] | None = None  # the least and the greatest value
     metavar: str | None = None  # what stands for its value in `--help`
     parse: Callable[[Any], Any] | None = None  # checks and converts a value, where its type alone cannot
+    default_in_words: str = ""  # what happens without it, where `default` alone does not say
     type: Any = str  # taken from the field's annotation
 
     @property
@@ -52,6 +55,11 @@ class Option(NamedTuple):
         if not self.limits or self.limits[1] >= 2**31 - 1:
             return self.help
         return "{} From {:g} to {:g}.".format(self.help, *self.limits)
+
+    def describe_with_default(self) -> str:
+        """The help for a reference page: with the limits, the choices and the default, as Python writes them."""
+        choices = f" One of {', '.join(map(repr, self.choices))}." if self.choices else ""
+        return f"{self.describe()}{choices} Default: {self.default_in_words or repr(self.default)}."
 
 
 def option(default: Any, help: str, **more: Any) -> Any:
@@ -86,6 +94,15 @@ class Options:
     @classmethod
     def document(cls, function: Function) -> Function:
         """A decorator that lists these options in the docstring of a function that takes them as keywords."""
-        lines = [f"        {name}: {it.describe()} Default: {it.default!r}." for name, it in cls.declared().items()]
-        function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", "    Keyword Args:", *lines])
+        function.__doc__ = cls.added_to(function.__doc__ or "")
         return function
+
+    @classmethod
+    def added_to(cls, docstring: str) -> str:
+        """The docstring with these options in its section "Keyword Args", which follows the other arguments."""
+        text = inspect.cleandoc(docstring)
+        results = re.search(r"\n\n(Returns|Yields|Raises|Attributes|Examples?):\n", text)
+        end = results.start() if results else len(text)
+        heading = "" if "\nKeyword Args:\n" in text else "\n\nKeyword Args:"
+        entries = "".join(f"\n    {name}: {it.describe_with_default()}" for name, it in cls.declared().items())
+        return text[:end] + heading + entries + text[end:]

@@ -1,0 +1,162 @@
+"""A MkDocs hook, which fills the three generated pages: the command line, the Python API and the dataset readers."""
+
+import logging
+import re
+import textwrap
+from pathlib import Path
+
+import click
+import griffe
+
+from gazeprep.cli import main
+from gazeprep.datasets.manifest import installed_manifests
+
+log = logging.getLogger("mkdocs.hooks.pages")
+ROOT = Path(__file__).parents[2]
+
+# The sections of the API page. A class that one of these returns is shown after it, and needs no entry.
+API = {
+    "Build a store": "check build convert fetch pipeline.cluster.local_cluster",
+    "Read a store": "open_store Store folds info verify report list_stores",
+    "Load samples in PyTorch": "GazeDataset JitteredCrops Clips MultiView ShardSampler Loader",
+    "Train": "train experiment training.inference.infer training.checkpoint.build_options",
+    "Score": "evaluate score fold_table",
+    "Apply a model": "predict Predictor Preprocessor export_model",
+    "Share and export": "pack pull diff export store.zarr_jpeg.JpegCodec",
+    "Eye contact": """contact.fit contact.predict contact.evaluate contact.attention contact.EyeContactDetector
+        contact.Timeline contact.Settings contact.GlanceRule contact.plane_points contact.origin_from_box""",
+    "Geometry": "crop_rotation point_of_gaze geometry",
+    "Synthetic data": "demo synthesize synth synth.recordings",
+    "Write a dataset reader": """datasets.release datasets.table datasets.account datasets.text_tables
+        datasets.sample_lists""",
+    "Errors": "GazeprepError errors contact.NoContactCluster",
+}
+
+
+def on_page_markdown(markdown, page, **_):
+    generators = {"reference/cli.md": cli_page, "reference/api.md": api_page, "reference/readers.md": readers_page}
+    generate = generators.get(page.file.src_uri)
+    return "\n\n".join([markdown, *generate()]) if generate else markdown
+
+
+def escaped(text):
+    """Plain text as Markdown. What stands in backticks stays code."""
+    return re.sub(r"(`[^`]*`)|([*_|\[\]])", lambda it: it[1] or "\\" + it[2], text).replace("<", "&lt;")
+
+
+def table(headings, rows):
+    return "\n".join("| " + " | ".join(row) + " |" for row in [headings, ["---"] * len(headings), *rows])
+
+
+class MarkdownHelp(click.HelpFormatter):
+    """Lets a command write its `--help` as Markdown."""
+
+    def write_usage(self, prog, args="", prefix=None):
+        self.write(f"```text\n{prog} {args}\n```\n\n")
+
+    def write_heading(self, heading):
+        self.write(f"\n**{heading}**\n\n")
+
+    def write_text(self, text):
+        for paragraph in text.split("\n\n"):
+            if paragraph.startswith("\b"):  # click's mark for lines that it must not wrap
+                self.write(f"```sh\n{textwrap.dedent(paragraph[2:])}\n```\n\n")
+            else:
+                self.write(escaped(paragraph) + "\n\n")
+
+    def write_dl(self, rows, col_max=30, col_spacing=2):
+        self.write("".join(f"`{term}`\n:   {escaped(meaning)}\n\n" for term, meaning in rows))
+
+
+def cli_page(command=main, parent=None):
+    context = click.Context(command, parent, info_name=command.name if parent else "gazeprep")
+    formatter = MarkdownHelp()
+    command.format_help(context, formatter)
+    yield f"{'###' if parent and parent.parent else '##'} {context.command_path}"
+    yield formatter.getvalue()
+    if isinstance(command, click.Group):
+        for name in command.list_commands(context):
+            yield from cli_page(command.commands[name], context)
+
+
+def load_package():
+    return griffe.load("gazeprep", search_paths=[ROOT])
+
+
+def api_page():
+    package = load_package()
+    sections = {
+        title: [it for name in names.split() for it in objects_at(package[name])] for title, names in API.items()
+    }
+    listed = {it.canonical_path for objects in sections.values() for it in objects}
+    for public in [*objects_at(package), *objects_at(package["contact"])]:
+        if public.canonical_path not in listed:
+            log.warning("%s is public, but is in no section of the API page. Add it in %s.", public.path, __file__)
+    shown = set()
+    for title, objects in sections.items():
+        yield f"## {title}"
+        for it in objects:
+            if it.canonical_path not in shown:
+                shown.add(it.canonical_path)
+                yield directive(it, it.path.removeprefix("gazeprep."))
+                yield from (directive(result, result.name) for result in results_of(it, package, listed))
+
+
+def objects_at(target):
+    """A function or a class itself, or the public ones of a module. A package's are those that it imports."""
+    if not target.is_module:
+        return [target]
+    members = [it for it in target.members.values() if not it.name.startswith("_") and it.name != "main"]
+    if target.is_init_module:
+        members = [it for it in members if it.is_alias and it.target_path.startswith("gazeprep.")]
+    else:
+        members = [it for it in members if not it.is_alias]
+    return [it for it in members if it.is_function or it.is_class]
+
+
+def results_of(target, package, listed):
+    """The classes that a function returns or that a class holds, at any depth, unless they are `listed` already."""
+    for member in [target, *target.members.values()]:
+        if member.name.startswith("_") and member.name != "__call__":
+            continue
+        annotation = getattr(member, "annotation", None)
+        for part in annotation.iterate() if isinstance(annotation, griffe.Expr) else ():
+            if isinstance(part, griffe.ExprName) and part.canonical_path.startswith("gazeprep."):
+                result = package.modules_collection[part.canonical_path]
+                if result.is_class and not result.name.startswith("_") and result.canonical_path not in listed:
+                    listed.add(result.canonical_path)
+                    yield result
+                    yield from results_of(result, package, listed)
+
+
+def directive(target, label):
+    return f"::: {target.path}\n    options: {{toc_label: {label}}}"
+
+
+def readers_page():
+    datasets = load_package()["datasets"]
+    for name, manifest in installed_manifests().items():
+        if name not in datasets.members:  # another package's
+            continue
+        yield f"## {name}"
+        yield re.sub(r"^#+ ", "### ", datasets[name]["reader"].docstring.value, flags=re.MULTILINE)
+        yield "### Source and licence"
+        facts = {"Download": f"{manifest.url} {manifest.parts}", "Licence": manifest.licence, "Cite": manifest.citation}
+        yield from (f"{label}\n:   {escaped(text)}" for label, text in facts.items() if text.strip())
+        if manifest.splits:
+            yield "### Splits"
+            rows = [(f"`{split}`", str(len(subjects))) for split, subjects in manifest.splits.items()]
+            yield table(("Split", "Subjects"), rows)
+        yield "### Protocols"
+        yield table(("Protocol", "Stride", "Cameras", "Folds", "Further rules"), protocol_rows(manifest))
+        if manifest.options:
+            yield "### Options"
+            for option, it in manifest.options.items():
+                yield f"`--{option.replace('_', '-')}`\n:   {escaped(it.declaration().describe_with_default())}"
+
+
+def protocol_rows(manifest):
+    for name, it in manifest.protocols.items():
+        default = " (default)" if name == manifest.default_protocol else ""
+        rules = "<br>".join(f"`{rule} = {value}`" for rule, value in it.rules.items())
+        yield f"`{name}`{default}", str(it.stride), ", ".join(it.cameras) or "all", str(len(it.folds) or "none"), rules
