@@ -7,14 +7,14 @@ import math
 import os
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from gazeprep._util.names import Names, name_list
 from gazeprep._util.options import Options, option
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import UsageError
 from gazeprep.recipe import CODECS, MAX_SIZE, Recipe, RecipeOptions
-from gazeprep.view_table import FACE_VIEWS, MODES
+from gazeprep.view_table import FACE_VIEWS, MODES, VIEWS, NormalizedCamera
 
 DEFAULT_PACK = "buffalo_l"
 MAX_WORKERS = 1024
@@ -33,35 +33,86 @@ def _parse_detector_device(device: str) -> str:
     return device
 
 
-def _distance(whose: str) -> Any:
-    return option(None, f"The distance of the {whose} normalized camera.", metavar="MM", limits=(10, 10_000))
-
-
-def _focal(whose: str) -> Any:
-    return option(None, f"The {whose} camera's focal length, for the patch as stored.", metavar="PX", limits=(1, 10**6))
-
-
-def _fov(whose: str) -> Any:
+def _distance(view: str, target: str, usual: str) -> Any:
     return option(
-        None, f"Or the {whose} camera's field of view across the patch.", metavar="DEGREES", limits=(0.5, 120)
+        None,
+        f"The distance from the normalized camera to the {target}, in millimetres. Give it together with "
+        f"`--{view}-focal` or `--{view}-fov`.",
+        metavar="MM",
+        limits=(10, 10_000),
+        default_in_words=f"{_usual_camera(usual).distance:g}",
     )
+
+
+def _focal(target: str, usual: str) -> Any:
+    camera = _usual_camera(usual)
+    return option(
+        None,
+        f"The focal length of the {target}'s normalized camera, in pixels of the stored image.",
+        metavar="PX",
+        limits=(1, 10**6),
+        default_in_words=f"{camera.focal:g} for an image {camera.width} px wide, and in proportion for other widths",
+    )
+
+
+def _fov(view: str, target: str) -> Any:
+    return option(
+        None,
+        f"The field of view of the {target}'s normalized camera, in degrees across the image's width.",
+        metavar="DEGREES",
+        limits=(0.5, 120),
+        default_in_words=f"follows from --{view}-focal",
+    )
+
+
+def _usual_camera(view: str) -> NormalizedCamera:
+    return cast(NormalizedCamera, VIEWS[view].framing)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions(Options):
     """Which rows of a release or a store are wanted."""
 
-    split: Names = option(None, "Splits, separated by commas.", metavar="A,B", parse=name_list)
-    subjects: Names = option(None, "Subjects, separated by commas.", metavar="A,B", parse=name_list)
+    split: Names = option(
+        None,
+        "Use only these splits, such as `train,val`, separated by commas.",
+        metavar="A,B",
+        parse=name_list,
+        default_in_words="all splits",
+    )
+    subjects: Names = option(
+        None,
+        "Use only these subjects, separated by commas.",
+        metavar="A,B",
+        parse=name_list,
+        default_in_words="all subjects",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionOptions(RowOptions):
     """Which frames of a release are read. The protocol decides what is not given."""
 
-    cameras: Names = option(None, "Cameras, separated by commas.", metavar="A,B", parse=name_list)
-    stride: int | None = option(None, "Take every Nth frame, from frame 0.", metavar="N", limits=(1, 2**31 - 1))
-    protocol: str | None = option(None, "A selection that the dataset's manifest names.", metavar="NAME")
+    cameras: Names = option(
+        None,
+        "Use only these cameras, separated by commas.",
+        metavar="A,B",
+        parse=name_list,
+        default_in_words="the protocol's cameras",
+    )
+    stride: int | None = option(
+        None,
+        "Use every Nth frame, starting with frame 0.",
+        metavar="N",
+        limits=(1, 2**31 - 1),
+        default_in_words="the protocol's stride",
+    )
+    protocol: str | None = option(
+        None,
+        "A named choice of frames, cameras and test folds, such as the one that a paper used.",
+        metavar="NAME",
+        default_in_words="the dataset's default protocol",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,17 +120,24 @@ class ContentOptions(SelectionOptions, RecipeOptions):
     """All that decides what a store holds, apart from the raw data and the dataset's own options."""
 
     eyes: str | tuple[int, int] | None = option(
-        None, "Add the two eye views, with this width and height, such as 60x36.", metavar="WxH", parse=_parse_eyes
+        None,
+        "Also store a normalized image of each eye, with this width and height in pixels, such as `60x36`.",
+        metavar="WxH",
+        parse=_parse_eyes,
+        default_in_words="no eye images",
     )
     detector_model: PathLike = option(
-        DEFAULT_PACK, "The name or the folder of an InsightFace pack.", metavar="PACK", parse=os.fspath
+        DEFAULT_PACK,
+        "The detector's weights: the name of an InsightFace pack, or a folder with its ONNX files.",
+        metavar="PACK",
+        parse=os.fspath,
     )
-    norm_distance: float | None = _distance("face's")
-    norm_focal: float | None = _focal("face's")
-    norm_fov: float | None = _fov("face's")
-    eye_distance: float | None = _distance("eyes'")
-    eye_focal: float | None = _focal("eyes'")
-    eye_fov: float | None = _fov("eyes'")
+    norm_distance: float | None = _distance("norm", "face", usual="norm")
+    norm_focal: float | None = _focal("face", usual="norm")
+    norm_fov: float | None = _fov("norm", "face")
+    eye_distance: float | None = _distance("eye", "eye", usual="eye_left")
+    eye_focal: float | None = _focal("eye", usual="eye_left")
+    eye_fov: float | None = _fov("eye", "eye")
 
     def recipe(self, dataset: str) -> Recipe:
         """The recipe, still without its selection and its detector's weights."""
@@ -112,9 +170,18 @@ class WorkerOptions(Options):
     """Where the work runs."""
 
     workers: int | None = option(
-        None, "Local processes; by default what the CPUs and memory allow, at 1 GiB each.", limits=(1, MAX_WORKERS)
+        None,
+        "How many worker processes to start on this machine.",
+        limits=(1, MAX_WORKERS),
+        metavar="N",
+        default_in_words="as many as the CPUs and the memory allow, at 1 GiB each",
     )
-    scheduler: str | None = option(None, "Run on this Dask cluster instead.", metavar="ADDRESS")
+    scheduler: str | None = option(
+        None,
+        "Run on the Dask cluster with this address, such as `tcp://node:8786`.",
+        metavar="ADDRESS",
+        default_in_words="run on this machine",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -127,10 +194,18 @@ class WritingOptions(WorkerOptions):
     """How a store is written, by `build` or by `convert`."""
 
     shard_size: int | None = option(
-        None, "Rows per shard; by default 4 to 256, by the number of rows.", metavar="ROWS", limits=(1, 65_536)
+        None,
+        "How many rows each image file (shard) of the store holds.",
+        metavar="ROWS",
+        limits=(1, 65_536),
+        default_in_words="4 to 256, growing with the number of rows",
     )
-    overwrite: bool = option(False, "Make every row afresh, and replace the store once the new one is whole.")
-    drop_missing: bool = option(False, "Give up the store's rows that cannot be made again.")
+    overwrite: bool = option(
+        False, "Make every row again, and replace the existing store once the new one is complete."
+    )
+    drop_missing: bool = option(
+        False, "Allow rows of the existing store to be deleted although they cannot be made again."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,18 +213,28 @@ class BuildOptions(WritingOptions, ContentOptions):
     """All options of `build`, apart from the dataset's own."""
 
     like: PathLike | None = option(
-        None, "Repeat this store's recipe, and say whether the result agrees.", metavar="STORE", parse=os.fspath
+        None,
+        "Take the options from this store, and compare the result with it. Options that you give override the store's.",
+        metavar="STORE",
+        parse=os.fspath,
+        default_in_words="none",
     )
     device: str = option(
         "auto",
-        "Where the detector runs. auto uses every NVIDIA GPU that works, and else the CPU. It cannot use mps.",
+        "Where the detector runs. `auto` uses every NVIDIA GPU that works, and the CPU if there is none. The detector "
+        "cannot use `mps`.",
         metavar="auto|cpu|cuda[:N]",
         parse=_parse_detector_device,
     )
-    keep_missing: bool = option(False, "Keep the store's rows whose raw data are gone.")
-    accept_changes: bool = option(False, "Update the store from another copy of the data that disagrees with it.")
-    recheck: bool = option(False, "Read all media, whatever their time stamps say, and verify the store.")
-    strict: bool = option(False, "Fail if bad input cost any sample. The store is still written.")
+    keep_missing: bool = option(False, "Keep the rows of the existing store whose raw data are gone.")
+    accept_changes: bool = option(
+        False,
+        "Update the store although the raw data are another copy, which differs from the one that it was built from.",
+    )
+    recheck: bool = option(
+        False, "Read every picture and video, even if its time stamps have not changed, and verify the existing store."
+    )
+    strict: bool = option(False, "Fail if any sample was lost to bad input. The store is still written.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,19 +246,29 @@ class BuildOptions(WritingOptions, ContentOptions):
 class ConvertOptions(WritingOptions, RowOptions):
     """All options of `convert`."""
 
-    codec: str | None = option(None, "Encode the images with this codec.", choices=CODECS)
-    view: str | None = option(None, "Keep this view alone.", choices=FACE_VIEWS)
+    codec: str | None = option(
+        None,
+        "How the new store's images are compressed. Only `jpeg` loses detail.",
+        choices=CODECS,
+        default_in_words="the store's codec",
+    )
+    view: str | None = option(None, "Keep only this view.", choices=FACE_VIEWS, default_in_words="keep all views")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PullOptions(Options):
     """All options of `pull`."""
 
-    workers: int = option(8, "Transfers at a time.", limits=(1, 64))
-    anonymous: bool = option(False, "S3: a public bucket, without credentials.")
-    endpoint_url: str | None = option(None, "S3: a server other than Amazon's.", metavar="URL")
-    overwrite: bool = option(False, "Replace another store at the destination once the copy is whole.")
-    drop_missing: bool = option(False, "Overwrite even if that store has rows that the copy lacks.")
+    workers: int = option(8, "How many transfers run at the same time.", limits=(1, 64), metavar="N")
+    anonymous: bool = option(False, "Read from a public S3 bucket without credentials.")
+    endpoint_url: str | None = option(
+        None,
+        "The address of the S3 server.",
+        metavar="URL",
+        default_in_words="the one in your AWS configuration, or else Amazon's",
+    )
+    overwrite: bool = option(False, "Replace a different store at the destination once the copy is complete.")
+    drop_missing: bool = option(False, "Let `--overwrite` replace a store although it has rows that the copy lacks.")
 
 
 def _count_or_names(value: int | Names) -> int | Names:
@@ -186,19 +281,55 @@ class SynthOptions(Options):
 
     subjects: int | Names = option(
         None,
-        "A count, or names as in the release. After a lone numeric name, add a comma.",
+        "How many subjects to render, or their names in the real dataset, separated by commas. If you give one name "
+        "that is a number, put a comma after it.",
         metavar="N|A,B",
         parse=_count_or_names,
+        default_in_words="3",
     )
-    cameras: int | Names = option(None, "A count, or names as in the release.", metavar="N|A,B", parse=_count_or_names)
+    cameras: int | Names = option(
+        None,
+        "How many cameras to render, or their names in the real dataset, separated by commas.",
+        metavar="N|A,B",
+        parse=_count_or_names,
+        default_in_words="a number that depends on the dataset",
+    )
     recordings: int | Names = option(
-        None, "For each subject: a count, or names as in the release.", metavar="N|A,B", parse=_count_or_names
+        None,
+        "How many recordings each subject has, or their names in the real dataset, separated by commas.",
+        metavar="N|A,B",
+        parse=_count_or_names,
+        default_in_words="a few, depending on the dataset",
     )
     frames: int | None = option(
-        None, "For each subject, camera and recording; videos have 30 a second.", metavar="N", limits=(1, 9999)
+        None,
+        "How many frames to render for each subject, camera and recording. Videos have 30 frames a second.",
+        metavar="N",
+        limits=(1, 9999),
+        default_in_words="2 to 40, depending on the dataset",
     )
-    independent: bool = option(False, "Videos for training: a fresh pose, target and light in each frame, no faults.")
-    seed: int = option(0, "Chooses the people and all that they do.", limits=(0, 2**32 - 1))
-    scale: float = option(1.0, "Shrink the pictures and their calibration.", metavar="F", limits=(0.05, 1))
-    noise: float = option(0.0, "Sensor noise; 1 gives files of the real size.", metavar="F", limits=(0, 10))
-    workers: int | None = option(None, "Threads, which do not change the result.", limits=(1, 256))
+    independent: bool = option(
+        False,
+        "Give every frame of a video a new head pose, gaze target and light, and add no faults. This makes better "
+        "training data.",
+    )
+    seed: int = option(0, "The random seed for the people's faces and movements.", limits=(0, 2**32 - 1), metavar="N")
+    scale: float = option(
+        1.0,
+        "The size of the pictures, as a fraction of the real dataset's. The calibration is scaled to match.",
+        metavar="F",
+        limits=(0.05, 1),
+    )
+    noise: float = option(
+        0.0,
+        "The amount of sensor noise. With 1, the files are about as large as the real ones.",
+        metavar="F",
+        limits=(0, 10),
+    )
+    workers: int | None = option(
+        None,
+        "How many threads render. The result is the same for any number.",
+        limits=(1, 256),
+        metavar="N",
+        default_in_words="one for each CPU, up to 8",
+    )

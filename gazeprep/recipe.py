@@ -16,7 +16,7 @@ from gazeprep.view_table import EYE_VIEWS, MODES, FaceBox, NormalizedCamera, Sur
 MAX_SIZE = 1024
 MAX_MARGIN = 1.0
 CODECS = ("lz4", "zstd", "jpeg")
-_DETECTORS_IN_WORDS = " or ".join(f"{kind.description} ({name})" for name, kind in DETECTORS.items())
+_DETECTORS_IN_WORDS = " or ".join(f"{kind.description} (`{name}`)" for name, kind in DETECTORS.items())
 _CHOSEN_WHEN_CUT = ("eyes", "undistort", "box", "square", "box_noise", "occlusion", "norm_camera")
 # Format 1 keeps these own options of datasets among the common ones.
 _FLAT_OWN_OPTIONS = ("annotations", "fov")
@@ -36,27 +36,67 @@ class RecipeOptions(Options):
     """The options of `build` that a recipe holds as they are given."""
 
     mode: str = option(
-        "both", "The CROp crop, the normalized face, both, or a master to cut any recipe from.", choices=MODES
+        "both",
+        "Which views of each face to store: the plain crop (`crop`), the normalized face (`norm`), or `both`. "
+        "`master` stores the whole region around the face, from which you can cut other stores without the raw data.",
+        choices=MODES,
+        default_in_words=(
+            "both; norm for a release of normalized patches; crop if there are neither head poses nor a detector"
+        ),
     )
-    size: int = option(256, "The side of the face patches, in pixels.", limits=(16, MAX_SIZE))
+    size: int = option(
+        256,
+        "The width and height of the face images, in pixels.",
+        limits=(16, MAX_SIZE),
+        metavar="PX",
+        default_in_words="256; 448 for a master; for a release of normalized patches, their size",
+    )
     margin: float = option(
-        0.0, "Store crop/context, wider by F crops on each side.", limits=(0, MAX_MARGIN), metavar="F"
+        0.0,
+        "Also store a wider crop, `crop/context`, with this fraction of the crop's width added on each side. Training "
+        "with `--jitter` needs it.",
+        limits=(0, MAX_MARGIN),
+        metavar="F",
     )
-    codec: str = option("lz4", "How images are stored. Only jpeg loses detail.", choices=CODECS)
-    undistort: bool = option(True, "Whether to correct the lens, or to treat it as ideal.")
+    codec: str = option(
+        "lz4",
+        "How images are compressed. `lz4` is the fastest to read, `zstd` is a little smaller, and `jpeg` is much "
+        "smaller but loses detail.",
+        choices=CODECS,
+        default_in_words="lz4; jpeg for a master",
+    )
+    undistort: bool = option(True, "Whether to remove the lens distortion that the camera's calibration describes.")
     detector: str = option("gt", f"Where face boxes come from: {_DETECTORS_IN_WORDS}.", choices=DETECTORS)
-    landmarks: int = option(106, "How many detected points a head pose is fitted to.", choices=(106, 5))
+    landmarks: int = option(
+        106,
+        "How many detected facial landmarks the head pose is fitted to. Use 5 if the detector's pack has no landmark "
+        "model.",
+        choices=(106, 5),
+    )
     box: str = option(
         "detector",
-        "The detector's own box, or one framed like gt from its landmarks.",
+        "Which box a detected face gets: the one that the `detector` gives, or one around its `keypoints`, which is "
+        "framed like the boxes from annotations.",
         choices=("detector", "keypoints"),
     )
     square: str = option(
-        "grow", "How a detected box becomes square: with more picture, or with black.", choices=("grow", "pad")
+        "grow",
+        "How a detected box is made square: `grow` takes in more of the picture, and `pad` adds black bars.",
+        choices=("grow", "pad"),
     )
-    box_noise: float = option(0.0, "Shift and rescale each box at random, by up to F.", limits=(0, 0.9), metavar="F")
-    occlusion: float = option(0.0, "Black out the share F of each box, at random.", limits=(0, 1), metavar="F")
-    seed: int = option(0, "The seed for box noise and occlusion.", limits=(0, 2**63 - 1))
+    box_noise: float = option(
+        0.0,
+        "Shift and rescale each face box at random, by up to this fraction of its width, to test a model's robustness.",
+        limits=(0, 0.9),
+        metavar="F",
+    )
+    occlusion: float = option(
+        0.0,
+        "Black out this fraction of each face box, at a random place, to test a model's robustness.",
+        limits=(0, 1),
+        metavar="F",
+    )
+    seed: int = option(0, "The random seed for `--box-noise` and `--occlusion`.", limits=(0, 2**63 - 1), metavar="N")
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,10 @@ class Option(NamedTuple):
         return value
 
     def describe(self) -> str:
-        """The help, with the limits unless they are merely those of an integer."""
+        """The help, with the limits unless they are merely those of its type."""
         if not self.limits or self.limits[1] >= 2**31 - 1:
             return self.help
-        return "{} From {:g} to {:g}.".format(self.help, *self.limits)
+        return "{} From {:.10g} to {:.10g}.".format(self.help, *self.limits)
 
     def describe_with_default(self) -> str:
         """The help for a reference page: with the limits, the choices and the default, as Python writes them."""

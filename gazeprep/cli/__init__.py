@@ -12,10 +12,20 @@ from typing import Any
 import click
 
 from gazeprep import __version__
+from gazeprep.cli.help import Group
 from gazeprep.cli.repeats import GroupRefusingRepeats
 from gazeprep.errors import GazeprepError, UsageError
 
 _EXTRAS = {"torch": "train", "timm": "train", "roma": "train", "onnxscript": "train", "sklearn": "train", "s3fs": "s3"}
+_COMPLETION = """\
+To complete commands with the Tab key, add the line for your shell to its start-up file, after the line that activates
+gazeprep's environment:
+
+\b
+  eval "$(_GAZEPREP_COMPLETE=bash_source gazeprep)"  # ~/.bashrc
+  eval "$(_GAZEPREP_COMPLETE=zsh_source gazeprep)"   # ~/.zshrc
+  _GAZEPREP_COMPLETE=fish_source gazeprep | source   # config.fish
+"""
 
 
 class _Terminated(KeyboardInterrupt):
@@ -42,7 +52,12 @@ def _sigterm_as_ctrl_c() -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
-class _Commands(GroupRefusingRepeats):
+class _Commands(Group, GroupRefusingRepeats):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_epilog(ctx, formatter)
+        with formatter.section("Shell completion"):
+            formatter.write_text(_COMPLETION)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with _sigterm_as_ctrl_c():
@@ -57,7 +72,7 @@ class _Commands(GroupRefusingRepeats):
             if error.name not in _EXTRAS:
                 raise
             raise click.ClickException(
-                f"this command needs {error.name}: install gazeprep with its [{_EXTRAS[error.name]}] extra"
+                f'this command needs {error.name}. Install it with: pip install "gazeprep[{_EXTRAS[error.name]}]"'
             ) from error
 
 
@@ -66,10 +81,32 @@ class _Stderr(logging.Handler):
         click.echo(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    sections={
+        "Try it without data": "demo synth",
+        "Build a store": "check build convert fetch",
+        "Look at a store": "ls info report verify",
+        "Train and score": "train evaluate score experiment",
+        "Use a model": "predict export-model contact",
+        "Share a store": "pack pull diff export",
+    },
+    examples="""
+        gazeprep demo
+        gazeprep build mpii --raw MPIIFaceGaze.zip --out mpii.zarr
+        gazeprep train mpii.zarr --out runs/first --fold 0
+        gazeprep evaluate runs/first mpii.zarr
+    """,
+)
 @click.version_option(__version__)
 def main() -> None:
-    """Turn raw gaze datasets into verified Zarr stores, share them, and train on them."""
+    """Turn raw gaze datasets into verified Zarr stores, and train on them.
+
+    A store holds the face images and labels of one dataset, in the same form for every dataset. Run
+    `gazeprep COMMAND --help` for a command's options and examples. The exit status is 0 on success, 1 on failure, and 2
+    if the command line is wrong.
+    """
     logger = logging.getLogger("gazeprep")
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)

@@ -5,26 +5,46 @@ from typing import Any
 import click
 
 import gazeprep
-from gazeprep.cli.options import declared, json_option, show, workers_option
-from gazeprep.options import SynthOptions
+from gazeprep.cli.datasets import dataset_argument
+from gazeprep.cli.help import Command
+from gazeprep.cli.options import declared, json_option, path_argument, show
+from gazeprep.options import SynthOptions, WorkerOptions
 
 
-@click.command()
-@click.argument("dataset")
-@click.argument("out", metavar="DIR")
+@click.command(
+    cls=Command,
+    sections={
+        "How much to render": "--subjects --cameras --recordings --frames",
+        "The pictures": "--scale --noise --independent --seed",
+    },
+    examples="""
+        gazeprep synth mpii raw/mpii --subjects 4 --frames 100
+        gazeprep synth xgaze raw/xgaze --scale 0.2
+    """,
+)
+@dataset_argument
+@path_argument("out", metavar="DIR")
 @declared(SynthOptions)
 def synth(dataset: str, out: str, **values: Any) -> None:
-    """Render a small release in a dataset's raw layout into the new folder DIR."""
+    """Render synthetic faces in the file layout of a real dataset.
+
+    It writes a small imitation of DATASET into the new folder DIR, where `check` and `build` read it like the real one.
+    DATASET is any built-in dataset of `build --help` except `custom`.
+    """
     counts = {name: int(it) for name, it in values.items() if isinstance(it, str) and it.removeprefix("-").isdecimal()}
     click.echo(gazeprep.synthesize(dataset, out, **(values | counts)))
 
 
-@click.command()
-@click.argument("out", metavar="[DIR]", default="demo")
-@workers_option
+@click.command(cls=Command, examples="gazeprep demo")
+@path_argument("out", metavar="[DIR]", default="demo")
+@declared(WorkerOptions, "workers")
 @json_option
 def demo(out: str, workers: int | None, as_json: bool) -> None:
-    """Synthesize and build each dataset, and show the result. Needs no download."""
+    """Build stores from synthetic faces, and show the result.
+
+    It writes the stores, a report on each and a picture of their faces into the folder DIR, which is `demo` by default.
+    It downloads nothing.
+    """
     show(gazeprep.demo(out, workers=workers), as_json)
 
 

@@ -1,7 +1,4 @@
-"""The method's thresholds. Imports no NumPy, so that `--help` can use it.
-
-`scripts/eye_contact.py tune` is the experiment behind the defaults.
-"""
+"""The method's thresholds. Imports no NumPy, so that `--help` can use it."""
 
 from dataclasses import dataclass
 
@@ -14,18 +11,42 @@ _LONGEST = 2**31  # seconds
 class Settings(Options):
     """How a detector is fitted. Distances on the camera plane are the degrees that they span from the median face."""
 
-    min_confidence: float = option(0.6, "A face with a lower detection score counts as none.", limits=(0, 1))
+    min_confidence: float = option(
+        0.6, "Ignore faces whose detection score is lower than this.", limits=(0, 1), metavar="SCORE"
+    )
     min_cluster: float = option(
-        0.03, "The share of the gaze points that makes a cluster.", limits=(0.005, 0.5), metavar="SHARE"
+        0.03, "The smallest fraction of all gaze points that counts as a cluster.", limits=(0.005, 0.5), metavar="F"
     )
     max_offset: float = option(
-        15.0, "How far from the camera the device's cluster may lie.", limits=(0, 80), metavar="DEGREES"
+        15.0,
+        "How far from the camera the cluster of looks at the device may lie, in degrees.",
+        limits=(0, 80),
+        metavar="DEGREES",
     )
-    margin: float = option(5.0, "Points this near the device's cluster are unused.", limits=(0, 80), metavar="DEGREES")
-    components: int = option(32, "The PCA's components; 0 for no PCA.", limits=(0, 2**16), metavar="N")
-    kernel: str = option("rbf", "The SVM's kernel.", choices=("rbf", "linear"))
-    cost: float = option(1.0, "The SVM's C.", limits=(1e-3, 100), metavar="C")
-    seed: int = option(0, "The seed for the subsamples.", limits=(0, 2**31))
+    margin: float = option(
+        5.0,
+        "Gaze points that lie outside the device's cluster, but within this many degrees of it, are left out of the "
+        "fit.",
+        limits=(0, 80),
+        metavar="DEGREES",
+    )
+    components: int = option(
+        32,
+        "How many principal components of the model's features the classifier uses. With 0 it uses the features as "
+        "they are.",
+        limits=(0, 2**16),
+        metavar="N",
+    )
+    kernel: str = option(
+        "rbf", "The kernel of the classifier, which is a support vector machine.", choices=("rbf", "linear")
+    )
+    cost: float = option(
+        1.0,
+        "The classifier's penalty C for a misclassified frame. A higher value fits the frames more closely.",
+        limits=(1e-3, 100),
+        metavar="C",
+    )
+    seed: int = option(0, "The random seed for choosing the frames to fit on.", limits=(0, 2**31), metavar="N")
 
 
 @dataclass(frozen=True)
@@ -34,13 +55,20 @@ class GlanceRule(Options):
 
     max_gap: float = option(
         0.5,
-        "An interruption up to this long, such as a blink, ends no glance.",
+        "An interruption of up to this many seconds, such as a blink, does not end a glance.",
         limits=(0, _LONGEST),
         metavar="SECONDS",
     )
     min_glance: float = option(
-        0.3, "A shorter glance is flicker, and counts as away.", limits=(0, _LONGEST), metavar="SECONDS"
+        0.3,
+        "Eye contact that lasts fewer seconds than this counts as looking away.",
+        limits=(0, _LONGEST),
+        metavar="SECONDS",
     )
     max_hold: float = option(
-        1.0, "A frame stands until the next, but at most this long.", limits=(1e-6, _LONGEST), metavar="SECONDS"
+        1.0,
+        "A frame's result holds until the next frame, but for at most this many seconds. The time after that counts "
+        "as unknown.",
+        limits=(1e-6, _LONGEST),
+        metavar="SECONDS",
     )

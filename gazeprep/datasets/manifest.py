@@ -41,6 +41,7 @@ class Option(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     choices: tuple[str, ...] = ()  # of a text, in lower case
     limits: tuple[float, float] | None = None  # of a number: the least and the greatest
     unit: str = ""  # of a number
+    default_in_words: str = ""  # what happens without it, where `default` alone does not say
 
     def declaration(self) -> Declaration:
         """The option in the form that gazeprep's own have."""
@@ -49,7 +50,8 @@ class Option(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             "number": {"type": float, "metavar": self.unit.upper() or None},
             "path": {"parse": os.fspath, "metavar": "FILE"},
         }
-        return Declaration(self.default, self.help, self.choices, self.limits, **by_type[self.type])
+        declared = Declaration(self.default, self.help, self.choices, self.limits, **by_type[self.type])
+        return declared._replace(default_in_words=self.default_in_words)
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

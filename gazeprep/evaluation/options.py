@@ -13,5 +13,14 @@ FRAMES = (CAMERA, *FACE_VIEWS)
 class FrameOptions(Options):
     """The frames that tables of predictions are in."""
 
-    frame: str = option("norm", "The frame of the predictions: the camera's, or a view's.", choices=FRAMES)
-    against_frame: str | None = option(None, "That of the other predictions, if it differs.", choices=FRAMES)
+    frame: str = option(
+        "norm",
+        "The coordinate frame that the predictions are in: the camera's, or that of the view which the model saw.",
+        choices=FRAMES,
+    )
+    against_frame: str | None = option(
+        None,
+        "The coordinate frame of the predictions given by `--against`.",
+        choices=FRAMES,
+        default_in_words="the same as --frame",
+    )

@@ -31,30 +31,57 @@ class ExportOptions(RowOptions):
     """The options that every format takes."""
 
     view: str | None = option(
-        None, "The pixels, and the frame of the labels: norm, unless the dataset's custom is crop.", choices=FACE_VIEWS
+        None,
+        "Which view's images and labels to export.",
+        choices=FACE_VIEWS,
+        default_in_words="norm, or crop for a dataset that is usually trained on crops",
     )
     size: int | None = option(
-        None, "Resize the faces; most trainers expect 224.", limits=RecipeOptions.declared()["size"].limits
+        None,
+        "Resize the faces to this width and height in pixels. Most trainers expect 224.",
+        limits=RecipeOptions.declared()["size"].limits,
+        metavar="PX",
+        default_in_words="the store's size",
     )
     sample_lists: PathLike | None = option(
-        None, "Follow the dataset's evaluation lists in this folder.", metavar="DIR", parse=os.fspath
+        None,
+        "A folder of lists that say which samples to export, repeat and mirror, such as MPIIGaze's `Evaluation "
+        "Subset`.",
+        metavar="DIR",
+        parse=os.fspath,
+        default_in_words="export each row once",
     )
-    workers: int | None = option(None, "Threads or processes; by default one per CPU.", limits=(1, MAX_WORKERS))
-    overwrite: bool = option(False, "Replace an earlier export once the new one is whole.")
+    workers: int | None = option(
+        None,
+        "How many threads or processes write the files.",
+        limits=(1, MAX_WORKERS),
+        metavar="N",
+        default_in_words="one for each CPU, and at most 8 for gazehub",
+    )
+    overwrite: bool = option(False, "Replace an earlier export once the new one is complete.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class H5Options(ExportOptions, WorkerOptions):
     """The options of `xgaze-h5`, which can also run on a Dask scheduler."""
 
-    partial_frames: bool = option(False, "xgaze-h5: keep frames that lack a camera, which breaks row % 18.")
+    partial_frames: bool = option(
+        False,
+        "For `xgaze-h5`: keep the frames that lack some cameras. Programs that take the camera from the row number "
+        "then get it wrong.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class GazeHubOptions(ExportOptions):
     """The options of `gazehub`."""
 
-    layout: str | None = option(None, "gazehub: whose label fields.", choices=GAZEHUB_HEADERS)
+    layout: str | None = option(
+        None,
+        "For `gazehub`: the dataset whose columns the label files have.",
+        choices=GAZEHUB_HEADERS,
+        default_in_words="the store's own dataset, or else mpii",
+    )
 
 
 @dataclass(frozen=True)

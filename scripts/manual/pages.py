@@ -65,11 +65,11 @@ class MarkdownHelp(click.HelpFormatter):
                 self.write(escaped(paragraph) + "\n\n")
 
     def write_dl(self, rows, col_max=30, col_spacing=2):
-        self.write("".join(f"`{term}`\n:   {escaped(meaning)}\n\n" for term, meaning in rows))
+        self.write("".join(f"`{term.strip()}`\n:   {escaped(meaning)}\n\n" for term, meaning in rows))
 
 
 def cli_page(command=main, parent=None):
-    context = click.Context(command, parent, info_name=command.name if parent else "gazeprep")
+    context = click.Context(command, parent, info_name=command.name if parent else "gazeprep", **main.context_settings)
     formatter = MarkdownHelp()
     command.format_help(context, formatter)
     yield f"{'###' if parent and parent.parent else '##'} {context.command_path}"

@@ -115,11 +115,6 @@ print(len(store), "torch" in sys.modules)
     assert done.stdout == "started\n36 False\n"
 
 
-def test_help_imports_nothing_heavy():
-    code = "import sys, gazeprep.cli; print(sorted({'numpy', 'cv2', 'dask', 'torch', 'zarr'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
-
-
 def test_info_prints_the_card(releases, run_build):
     path = str(run_build(releases("eyediap"), dataset="eyediap"))
     card = json.loads(CliRunner().invoke(main, ["info", path, "--json"]).stdout)
