@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import IO
 
+from gazeprep._util.system import POSIX
 from gazeprep.errors import GazeprepError
 
 
@@ -15,10 +16,15 @@ def sync_file(file: IO[bytes]) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """Wait until a folder's list of names is on disk."""
+    """Wait until a folder's list of names is on disk, where the system can do that."""
+    if not POSIX:
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOTSUP):  # as some network shares answer
+            raise
     finally:
         os.close(descriptor)
 

@@ -21,6 +21,7 @@ import xxhash
 from gazeprep._util.durable import move_into, publish, sync_file, sync_folder, write_failure, write_file
 from gazeprep._util.locks import locked
 from gazeprep._util.paths import PathLike, in_store
+from gazeprep._util.system import POSIX
 from gazeprep.errors import GazeprepError, UsageError
 
 LEDGER = ".gazeprep-files"
@@ -186,7 +187,7 @@ class Output:
         self.claim(names)
         if len(names) <= _MOST_SYNCED:
             for name in names:
-                with (self.drafts / name).open("rb") as file:
+                with (self.drafts / name).open("rb" if POSIX else "r+b") as file:  # Windows syncs only for a writer
                     sync_file(file)
         new = {name: [_hash(self.drafts / name)] for name in names} if self._has_ledger else {}
         self._record(self.earlier | {name: [*self.earlier.get(name, ()), *new[name]] for name in new})
