@@ -1,26 +1,50 @@
 """A store's files, in a folder or an uncompressed zip. Reads name their offset, so forks and threads can share them."""
 
+import io
 import os
 import struct
+import threading
 import weakref
 import zipfile
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from gazeprep._util.system import POSIX
 from gazeprep.errors import StoreError
 
 _OPEN_FILES = 128  # per process, over all stores
 
 
 class _Descriptor:
-    """An open file. It closes when the last reference goes, so that one thread cannot close it under another."""
+    """An open file. It closes when the last reference goes, so that one thread cannot close it under another.
+
+    Attributes:
+        size: In bytes.
+        read: Takes a length and an offset, as `os.pread` does.
+        read_into: Takes buffers and an offset, as `os.preadv` does.
+    """
 
     def __init__(self, path: str):
-        self.number = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.number).atexit = False
-        self.size = os.fstat(self.number).st_size
+        number = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        weakref.finalize(self, os.close, number).atexit = False
+        self.size = os.fstat(number).st_size
+        self.read = partial(os.pread, number) if POSIX else partial(_seek_and_read, number, threading.Lock())
+        # Windows lacks preadv, and so do Pythons that are built for old versions of macOS.
+        self.read_into = partial(os.preadv, number) if hasattr(os, "preadv") else partial(_read_and_copy, self.read)
+
+
+def _seek_and_read(number: int, lock: threading.Lock, length: int, offset: int) -> bytes:
+    with lock:  # threads share the position; Windows has no forks that would
+        os.lseek(number, offset, os.SEEK_SET)
+        return os.read(number, length)
+
+
+def _read_and_copy(read: Callable[[int, int], bytes], buffers: Sequence[Any], offset: int) -> int:
+    data = io.BytesIO(read(sum(memoryview(buffer).nbytes for buffer in buffers), offset))
+    return sum(data.readinto(buffer) for buffer in buffers)
 
 
 # By owner and name, oldest first. Each step on it is atomic, so it needs no lock, which a fork could copy while held.
@@ -55,7 +79,7 @@ class Files:
         """`length` bytes from `offset`, or fewer if the file ends first. A negative offset counts from the end."""
         descriptor, start, size = self._locate(name)
         offset = max(size + offset, 0) if offset < 0 else min(offset, size)
-        return os.pread(descriptor.number, min(length, size - offset), start + offset)
+        return descriptor.read(min(length, size - offset), start + offset)
 
     def read_into(self, name: str, offset: int, buffers: Sequence[Any]) -> int:
         """Fill contiguous buffers in turn with the bytes from `offset`, without the GIL. Returns how many were read.
@@ -63,7 +87,7 @@ class Files:
         In a zip the read may pass the member's end, so the caller must check what it gets.
         """
         descriptor, start, size = self._locate(name)
-        return os.preadv(descriptor.number, buffers, start + offset) if offset < size else 0
+        return descriptor.read_into(buffers, start + offset) if offset < size else 0
 
     def _locate(self, name: str) -> tuple[_Descriptor, int, int]:
         if self._members is None:
@@ -74,7 +98,7 @@ class Files:
         descriptor = self._open("")
         header, size = self._members[name]
         if name not in self._starts:
-            self._starts[name] = member_start(header, lambda at, length: os.pread(descriptor.number, length, at))
+            self._starts[name] = member_start(header, lambda at, length: descriptor.read(length, at))
         return descriptor, self._starts[name], min(size, descriptor.size)
 
     def _open(self, name: str) -> _Descriptor:

@@ -56,7 +56,7 @@ class Verdict:
         if self.ok:
             return f"{self.store}: all {self.files} files are intact"
         lines = [f"  {d.file}" + (f" (rows {d.start} to {d.stop - 1})" if d.stop else "") for d in self.damaged]
-        advice = "Run the command that built or pulled the store again to repair these alone."
+        advice = "Run the command that built or pulled the store again. It repairs only these files."
         return "\n".join([f"{self.store}: {len(lines)} of {self.files} files are damaged or missing", *lines, advice])
 
 
@@ -74,7 +74,7 @@ def verify(store: PathLike | Store) -> Verdict:
     note = damage_note(store.path)
     try:
         if damaged and store.path.is_dir():
-            note.write_text(json.dumps({"id": store.attrs.id, "damaged": [*map(asdict, damaged)]}))
+            note.write_bytes(json.dumps({"id": store.attrs.id, "damaged": [*map(asdict, damaged)]}).encode())
         elif note.exists():
             note.unlink()
     except OSError as error:

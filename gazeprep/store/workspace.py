@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gazeprep._util.durable import first_collision, move_into, publish, sync_folder, write_failure
 from gazeprep._util.locks import locked
+from gazeprep._util.system import require_posix
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.contents import foreign_entries
 
@@ -44,7 +45,7 @@ class Workspace:
     """
 
     def __init__(self, store: Path):
-        if store.is_mount():
+        if os.path.ismount(store):
             raise GazeprepError(
                 f"{store} is a mount point, and a store is put in place by renaming: name a folder in it"
             )
@@ -68,8 +69,10 @@ class Workspace:
             may_only_read: Whether to go on without a lock or a scratch folder beside a store that is read-only.
 
         Raises:
-            GazeprepError: The disk failed, or the work folder is the user's and has an entry that a writer needs.
+            GazeprepError: This is Windows, the disk failed, or the work folder is the user's and has an entry that a
+                writer needs.
         """
+        require_posix()
         if may_only_read and not os.access(self.store.parent, os.W_OK) and self.store.exists():
             yield  # a read-only cache can still be found up to date
             return

@@ -24,6 +24,7 @@ from gazeprep._util.archives.archive import close_archives as close_archives
 from gazeprep._util.archives.archive import must_be_extracted as must_be_extracted
 from gazeprep._util.archives.formats import Damaged, Kind, Member
 from gazeprep._util.file_errors import BadFile
+from gazeprep._util.system import require_posix
 
 _SUFFIX = re.compile(r"\.(zip|tar)(?=/|\Z)", re.IGNORECASE)
 _FOLDERS = (Kind.FOLDER, Kind.PACKED_FOLDER)
@@ -143,7 +144,10 @@ class ArchivePath(PosixPath):
 
 def through_archives(path: Path) -> Path:
     """An `ArchivePath` if `path` is a .zip or a .tar, or leads into one; else `path` itself."""
-    return ArchivePath(path) if _archive_in(str(path)) else path
+    if not _archive_in(str(path)):
+        return path
+    require_posix("Reading raw data inside an archive")
+    return ArchivePath(path)
 
 
 def on_disk(path: Path) -> Path:
