@@ -1,27 +1,38 @@
 """The Dask cluster that a build runs on."""
 
 import logging
+import math
 import os
 import signal
+import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from itertools import islice
 from multiprocessing import resource_tracker, spawn
 from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
+from dask.utils import format_time
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from gazeprep import __version__
-from gazeprep.errors import GazeprepError
+from gazeprep._util.system import require_posix
+from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.options import MAX_WORKERS
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _TASKS_AHEAD = 1000  # the scheduler keeps a copy of each submitted task, and a large build has ten times as many
 WORKER_BYTES = 2**30
+_FILES_PER_WORKER, _OTHER_FILES = 16, 256  # that the driver has open; a local worker takes about 11
+_WAIT_VARIABLE = "GAZEPREP_WORKER_WAIT_HOURS"
+_WAIT_HOURS = 24  # for a worker of a given scheduler, whose jobs may be in a long queue
+_LOCAL_WAIT_SECONDS = 300  # for a local worker, which is started again as soon as it dies
+_LOOK_SECONDS = 5.0
 _LOCAL_SETTINGS = {
     "distributed.worker.multiprocessing-method": "spawn",
     "distributed.worker.profile.enabled": False,
@@ -45,11 +56,20 @@ def default_workers() -> int:
 
 @contextmanager
 def local_cluster(workers: int | None = None) -> Iterator[str]:
-    """Worker processes on this machine; gives the address, which several builds can share as `scheduler`."""
+    """Start worker processes on this machine, which several builds can share.
+
+    Args:
+        workers: How many. By default, one for each core that this process may use, if there is 1 GiB for each.
+
+    Yields:
+        The address to give to `build` or `convert` as `scheduler`.
+    """
+    require_posix()
+    workers = _allow_open_files(workers or default_workers())
     with dask.config.set(_LOCAL_SETTINGS), _worker_variables_restored(), _workers_skip_main():
         with _interrupts_held():
             cluster = LocalCluster(
-                n_workers=workers or default_workers(),
+                n_workers=workers,
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
@@ -61,6 +81,27 @@ def local_cluster(workers: int | None = None) -> Iterator[str]:
             yield cluster.scheduler_address
         finally:
             cluster.close()
+
+
+def _allow_open_files(workers: int) -> int:
+    """Raise the limit on open files as far as these workers need. Returns how many of them it then allows."""
+    import resource  # which Windows lacks
+
+    limit, highest = (
+        math.inf if it == resource.RLIM_INFINITY else it for it in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    needed = _OTHER_FILES + _FILES_PER_WORKER * workers
+    if limit < needed:
+        with suppress(ValueError, OSError):  # macOS has a ceiling of its own
+            raised = int(min(needed, highest))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+            limit = raised
+    allowed = workers if limit >= needed else max(int(limit - _OTHER_FILES) // _FILES_PER_WORKER, 1)
+    if allowed < workers:
+        log.warning(
+            "Starting %d workers, not %d, because only %d files may be open (ulimit -n).", allowed, workers, limit
+        )
+    return allowed
 
 
 @contextmanager
@@ -110,10 +151,15 @@ def _interrupts_held() -> Iterator[None]:
 
 
 class Workers:
-    """The workers of a Dask cluster, as a build uses them."""
+    """The workers of a Dask cluster, as a build uses them.
 
-    def __init__(self, client: Client):
-        self._client = client
+    Args:
+        client: Connected to the cluster.
+        patience: For how many seconds in a row tasks may wait while there is no worker.
+    """
+
+    def __init__(self, client: Client, patience: float):
+        self._client, self._patience = client, patience
 
     @property
     def count(self) -> int:
@@ -131,10 +177,7 @@ class Workers:
             version = __import__("gazeprep").__version__ if importlib.util.find_spec("gazeprep") else None
             return version, [path for path in paths if not os.path.exists(path)]  # noqa: PTH110
 
-        answers = self._client.run(inspect, [str(folder) for folder in folders])
-        if not answers:
-            log.info("The scheduler has no workers yet; waiting for them.")
-        for worker, (version, unseen) in answers.items():
+        for worker, (version, unseen) in self._ask(inspect, [str(folder) for folder in folders]).items():
             if version != __version__:
                 runs = f"runs gazeprep {version}" if version else "does not have gazeprep"
                 raise GazeprepError(f"worker {worker} {runs}, but this is {__version__}: install the same everywhere")
@@ -145,12 +188,21 @@ class Workers:
 
     def on_each(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         """Call a function once on every worker, and return the results."""
-        return list(self._client.run(function, *arguments).values())
+        return list(self._ask(function, *arguments).values())
+
+    def _ask(self, function: Callable[..., T], *arguments: Any) -> dict[str, T]:
+        """The results by worker. One that leaves meanwhile, as when its job expires, is passed over."""
+        answers = self._client.run(function, *arguments, on_error="return")
+        for answer in answers.values():
+            if isinstance(answer, Exception) and not isinstance(answer, OSError):
+                raise answer
+        return {worker: answer for worker, answer in answers.items() if not isinstance(answer, OSError)}
 
     def map(self, function: Callable[..., T], shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, T]]:
         """`function(shared, item)` for each item, started in order; (index, result) as they finish."""
         name = f"{function.__name__}-{uuid.uuid4().hex}"
-        futures, waiting = {}, enumerate(items)
+        futures: dict[Any, int] = {}
+        waiting, done, gave_up = enumerate(items), threading.Event(), threading.Event()
         finished = as_completed(loop=self._client.loop)
 
         def submit(count: int) -> None:
@@ -159,19 +211,53 @@ class Workers:
                 futures[future] = index
                 finished.add(future)
 
+        def watch() -> None:
+            with suppress(Exception):  # if the scheduler is gone, the tasks say so
+                if self._stays_without_workers(done):
+                    gave_up.set()
+                    while not done.wait(_LOOK_SECONDS / 10):
+                        self._client.cancel(list(futures))
+
+        threading.Thread(target=watch, daemon=True).start()
         try:
             submit(max(_TASKS_AHEAD, 4 * self.count))
             for future in finished:
                 submit(1)
-                yield futures.pop(future), future.result()
+                result = future.result()  # which waits if the worker that held it has gone
+                yield futures.pop(future), result
+        except CancelledError:
+            cause = "the connection to the Dask scheduler was lost"
+            if gave_up.is_set():
+                cause = f"the Dask scheduler has had no worker for {format_time(self._patience)}; see the workers' logs"
+            raise GazeprepError(f"{cause}. Finished work is kept: run the command again to resume.") from None
         except KilledWorker:
             raise GazeprepError(
                 "a worker died on the same task again and again, most likely for lack of memory. "
                 "Run the command again, with fewer --workers, to resume."
             ) from None
         finally:
-            if futures:
+            done.set()
+            if futures and self._client.status == "running":
                 self._client.cancel(list(futures))
+
+    def _stays_without_workers(self, done: threading.Event) -> bool:
+        """Watch the cluster until `done`. True as soon as it has had no worker for longer than the patience."""
+        last_worker, next_notice = time.monotonic(), 0.0
+        while not done.wait(_LOOK_SECONDS):
+            waited = time.monotonic() - last_worker
+            if self._client.nthreads():
+                if next_notice:
+                    log.info("A worker has joined, so the work goes on.")
+                last_worker, next_notice = time.monotonic(), 0.0
+            elif waited > self._patience:
+                return True
+            elif waited >= next_notice:
+                log.warning(
+                    "The Dask scheduler has no worker: its jobs may be queued, or have ended. Waiting up to %s more.",
+                    format_time(self._patience - waited),
+                )
+                next_notice = max(2 * waited, 600)
+        return False
 
 
 class _Call:
@@ -191,14 +277,28 @@ def _run(call: _Call) -> Any:
 def connect(workers: int | None, scheduler: str | None) -> Iterator[Workers]:
     """The workers of the scheduler at this address, or else of a new local cluster with this many."""
     if scheduler is None:
-        with local_cluster(workers) as address, connect(None, address) as connected:
+        with local_cluster(workers) as address, _connect(address, _LOCAL_WAIT_SECONDS) as connected:
             yield connected
-        return
+    else:
+        with _connect(scheduler, 3600 * _wait_hours()) as connected:
+            yield connected
+
+
+def _wait_hours() -> float:
+    text = os.environ.get(_WAIT_VARIABLE) or _WAIT_HOURS
+    with suppress(ValueError):
+        if 0 < float(text) < 1e6:
+            return float(text)
+    raise UsageError(f"{_WAIT_VARIABLE} is {text!r}; give a number of hours above 0, such as 72 or 0.5")
+
+
+@contextmanager
+def _connect(scheduler: str, patience: float) -> Iterator[Workers]:
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise GazeprepError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
     try:
-        yield Workers(client)
+        yield Workers(client, patience)
     finally:
         client.close()

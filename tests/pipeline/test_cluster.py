@@ -1,9 +1,13 @@
+import resource
 import subprocess
 import sys
+import threading
 
 import pytest
+from distributed import LocalCluster
 
-from gazeprep.pipeline.cluster import connect
+from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.pipeline.cluster import _allow_open_files, connect
 
 SCRIPT = """
 import os
@@ -40,3 +44,54 @@ def test_more_tasks_than_are_submitted_at_once_each_run_once(cluster, monkeypatc
     monkeypatch.setattr("gazeprep.pipeline.cluster._TASKS_AHEAD", 1)
     with connect(None, cluster) as workers:
         assert sorted(workers.map(pow, 2, range(30))) == [(power, 2**power) for power in range(30)]
+
+
+@pytest.fixture
+def queue(monkeypatch):
+    """A scheduler whose workers have not come yet."""
+    monkeypatch.setattr("gazeprep.pipeline.cluster._LOOK_SECONDS", 0.02)
+    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with LocalCluster(n_workers=0, processes=False, scheduler_kwargs={"dashboard": False}, **settings) as cluster:
+        yield cluster
+
+
+def when_logged(caplog, text, action):
+    def act(record):
+        if text in record.getMessage():
+            threading.Thread(target=action).start()
+        return True
+
+    caplog.handler.addFilter(act)
+    return lambda: caplog.handler.removeFilter(act)
+
+
+def test_tasks_wait_for_a_queued_worker_but_not_for_ever(queue, caplog, monkeypatch, request):
+    request.addfinalizer(when_logged(caplog, "Waiting up to 2", lambda: queue.scale(1)))
+    with connect(None, queue.scheduler_address) as workers:
+        assert sorted(workers.map(pow, 2, range(3))) == [(0, 1), (1, 2), (2, 4)]
+    monkeypatch.setenv("GAZEPREP_WORKER_WAIT_HOURS", "0.00003")
+    queue.sync(queue.workers[0].close)
+    with connect(None, queue.scheduler_address) as workers, pytest.raises(GazeprepError, match="no worker for 108"):
+        list(workers.map(pow, 2, range(3)))
+
+
+def test_a_scheduler_that_ends_ends_the_tasks(queue, caplog, request):
+    request.addfinalizer(when_logged(caplog, "has no worker", queue.close))
+    with connect(None, queue.scheduler_address) as workers, pytest.raises(GazeprepError, match="scheduler was lost"):
+        list(workers.map(pow, 2, range(3)))
+
+
+@pytest.mark.parametrize("hours", ["2h", "0", "nan"])
+def test_a_wait_that_is_no_number_of_hours_is_refused(hours, cluster, monkeypatch):
+    monkeypatch.setenv("GAZEPREP_WORKER_WAIT_HOURS", hours)
+    with pytest.raises(UsageError, match="number of hours"), connect(None, cluster):
+        pass
+
+
+@pytest.mark.parametrize(("highest", "started"), [(resource.RLIM_INFINITY, 128), (4096, 128), (1024, 48)])
+def test_many_workers_raise_the_limit_on_open_files_or_keep_within_it(highest, started, monkeypatch, caplog):
+    limits = [256, highest]
+    monkeypatch.setattr(resource, "getrlimit", lambda _: tuple(limits))
+    monkeypatch.setattr(resource, "setrlimit", lambda _, new: limits.__setitem__(slice(None), new))
+    assert _allow_open_files(128) == started and limits[0] > 11 * started + 100 and limits[1] == highest
+    assert ("ulimit -n" in caplog.text) == (started < 128)
