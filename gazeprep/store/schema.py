@@ -24,6 +24,22 @@ CONVENTIONS = {
     "rotation": "camera to view; its transpose leads back",
     "warp": "ideal-frame pixels to patch pixels",
 }
+# Names for the axes of one row: by the array's own name, else by the row's shape.
+_AXES: dict[str | tuple[int, ...], tuple[str, ...]] = {
+    "image": ("y", "x", "rgb"),
+    "context": ("context_y", "context_x", "rgb"),
+    "pitchyaw": ("pitch_yaw",),
+    "bbox": ("x1_y1_x2_y2",),
+    "keypoints": ("keypoint", "xy"),
+    "landmarks": ("landmark", "xy"),
+    "eyes": ("right_left", "xyz"),
+    "pupils": ("right_left",),
+    "extrinsics": ("matrix_row", "extrinsics_column"),
+    **dict.fromkeys(("size", "shown_size", "frame_size"), ("width_height",)),
+    (2,): ("xy",),
+    (3,): ("xyz",),
+    (3, 3): ("matrix_row", "matrix_column"),
+}
 _FILL = {"float64": np.nan, "string": "", "bool": False, "uint8": Status.NOT_WRITTEN.value}
 
 
@@ -67,6 +83,15 @@ LATER_COLUMNS = {
 def view_of(array: str) -> str:
     """The view that an array belongs to: "crop" for "crop/image"."""
     return array.partition("/")[0]
+
+
+def dimension_names(array: str, row_shape: tuple[int, ...]) -> tuple[str, ...]:
+    """The names of an array's axes, which xarray needs. Within a group, axes of one name have one length."""
+    if not row_shape:
+        return ("row",)
+    name = array.rpartition("/")[2]
+    numbered = tuple(f"{name}_{axis}" for axis in range(len(row_shape)))
+    return ("row", *(_AXES.get(name) or _AXES.get(row_shape, numbered)))
 
 
 def crc_name(image: str) -> str:

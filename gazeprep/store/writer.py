@@ -14,7 +14,7 @@ from gazeprep.problems import Log
 from gazeprep.recipe import Recipe
 from gazeprep.store import codecs
 from gazeprep.store.attributes import Attributes
-from gazeprep.store.schema import LOG_GROUP, Column, chunk_file
+from gazeprep.store.schema import LOG_GROUP, Column, chunk_file, dimension_names
 
 LABEL_CHUNK = 8192
 
@@ -54,7 +54,7 @@ def write_labels(path: Path, attrs: Attributes, batches: Iterable[dict[str, Arra
     for name, column in columns.items():
         fill = "NaN" if column.data_type == "float64" else column.fill
         shape, chain = (rows, *column.shape), codecs.label_codecs(column)
-        metadata[name] = _array(shape, chunk_rows, column.data_type, fill, chain, {"crc32c": checksums[name]})
+        metadata[name] = _array(name, shape, chunk_rows, column.data_type, fill, chain, {"crc32c": checksums[name]})
     for name, (width, height) in recipe.images.items():
         sharding = {
             "chunk_shape": [1, height, width, 3],
@@ -63,7 +63,7 @@ def write_labels(path: Path, attrs: Attributes, batches: Iterable[dict[str, Arra
             "index_location": "end",
         }
         chain = [{"name": "sharding_indexed", "configuration": sharding}]
-        metadata[name] = _array((rows, height, width, 3), attrs.shard_size, "uint8", 0, chain, {})
+        metadata[name] = _array(name, (rows, height, width, 3), attrs.shard_size, "uint8", 0, chain, {})
     metadata |= {name.partition("/")[0]: _group({}) for name in list(metadata) if "/" in name}
     return {name: _write_node(path / name, data) for name, data in metadata.items()}
 
@@ -108,13 +108,20 @@ def _group(attributes: dict[str, Any]) -> bytes:
 
 
 def _array(
-    shape: tuple[int, ...], rows: int, data_type: str, fill: Any, chain: list[dict[str, Any]], attrs: dict[str, Any]
+    name: str,
+    shape: tuple[int, ...],
+    rows: int,
+    data_type: str,
+    fill: Any,
+    chain: list[dict[str, Any]],
+    attrs: dict[str, Any],
 ) -> bytes:
     return _json(
         {
             "zarr_format": 3,
             "node_type": "array",
             "shape": shape,
+            "dimension_names": dimension_names(name, shape[1:]),
             "data_type": data_type,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": (rows, *shape[1:])}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
