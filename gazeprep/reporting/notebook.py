@@ -80,13 +80,26 @@ def _row_numbers(store: Store, rows: Any) -> Array:
         return np.arange(len(store))[rows]
     if isinstance(rows, pd.Series) and rows.index.name == "key":  # perhaps part of a column, or in another order
         rows = rows.index[rows] if rows.dtype == bool else rows.index
+    elif isinstance(rows, pd.Series) and rows.index.dtype.kind == "O":  # one line of the table
+        rows = rows.get("key", rows.name)
     elif isinstance(rows, pd.DataFrame):
         rows = rows.get("key", rows.index)
     given = np.atleast_1d(rows)
-    if not len(given):
+    if not given.size:
         return np.arange(0)
-    if given.dtype.kind not in "OU":
-        return np.arange(len(store))[given]
+    kind = pd.api.types.infer_dtype(given, skipna=False) if given.ndim == 1 else "nested"
+    if kind == "boolean":
+        if len(given) != len(store):
+            raise UsageError(f"the mask has {len(given)} entries, but {store.path} has {len(store)} rows")
+        return np.flatnonzero(given)
+    if kind == "integer":
+        if len(outside := given[(given < -len(store)) | (given >= len(store))]):
+            raise UsageError(f"{store.path} has no row {outside[0]}: its rows are 0 to {len(store) - 1}")
+        return given.astype(np.int64) % len(store)
+    if kind != "string":
+        raise UsageError(
+            f"rows has {kind} values; give row numbers, keys, a mask, or a part of to_pandas() that still has its keys"
+        )
     found = pd.Index(store.read("key")).get_indexer(given)
     if (found < 0).any():
         raise StoreError(f"{store.path} has no key {given[found < 0][0]}")

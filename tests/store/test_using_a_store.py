@@ -102,6 +102,17 @@ def test_rows_are_chosen_in_any_way(store, caplog):
             store.show(*arguments)
 
 
+def test_one_line_of_the_table_is_shown_and_wrong_rows_are_explained(store):
+    table = store.to_pandas()
+    plain = table.reset_index()
+    for rows in (table.iloc[35], plain.iloc[35], -1, plain.row[35:], plain.row == 35):
+        np.testing.assert_array_equal(store.show(rows), store.show(35))
+    wrong = [(36, "no row 36: its rows are 0 to 35"), ([0, -37], "no row -37"), ([True], "mask has 1 entries")]
+    for rows, message in [*wrong, (plain.norm_yaw, "floating values"), ([[1, 2]], "nested values")]:
+        with pytest.raises(GazeprepError, match=message):
+            store.show(rows)
+
+
 def test_a_failed_row_is_grey_and_a_name_stays_text(own):
     assert own.show(1).getpixel((80, 80)) == (128, 128, 128)
     parser, images, texts = HTMLParser(), [], []
