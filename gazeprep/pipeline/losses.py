@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,20 @@ def settle_missing(
         plan.keep(old, kept)
         plan.carry_log(old.store, {stream[0] for stream in old.rows["stream"][kept].tolist()} - planned)
         plan.extra = plan.extra | old.store.attrs.extra
-        log.warning("%d rows are kept from the store, though their raw data are gone or unusable.", len(kept))
+        log.warning("%d rows stay in the store as they are, though their raw data are gone or unusable.", len(kept))
+
+
+def discount_kept_rows(plan: Plan, raw: Survey) -> None:
+    """Where bad annotations give no row but the plan keeps the store's, the log must not count that sample as lost."""
+    kept = plan.rows[["stream", "key"]][plan.rows["source"] == NONE]
+    streams = kept["stream"][~np.isin(kept["key"], raw.plan.rows["key"])].tolist()
+    by_source = Counter(stream[:length] for stream in streams for length in range(4))
+    problems = list(plan.log.problems)  # the survey's come first
+    for number, prefix in enumerate(raw.problem_sources):
+        if saved := min(problems[number].samples, by_source[prefix]):
+            problems[number] = replace(problems[number], samples=problems[number].samples - saved)
+            by_source[prefix] -= saved
+    plan.log = replace(plan.log, problems=problems)
 
 
 def _missing_rows(plan: Plan, old: Donor, raw: Survey, release: Release, edited: bool) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import BuildOptions
 from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
-from gazeprep.pipeline.losses import require_same_copy, settle_missing
+from gazeprep.pipeline.losses import discount_kept_rows, require_same_copy, settle_missing
 from gazeprep.pipeline.master import open_raw
 from gazeprep.pipeline.plan import NONE, Donor, Plan, new_rows
 from gazeprep.pipeline.reuse import can_give, candidates, open_donor, require_known_arrays, take_from
@@ -60,6 +60,7 @@ class Planner:
                 of_old = self._raw_of(old.store, raw)
                 settle_missing(plan, old, of_old, self.release, self.options, keeps_absent, edited)
         _require_rows(self.release, plan)
+        discount_kept_rows(plan, raw)
 
         for donor in destination.donors():
             self._take(plan, donor)
@@ -137,9 +138,9 @@ def _require_agreement(release: Release, raw: Survey) -> None:
             + f"\nNothing was written. `gazeprep check {release.name}` shows all; --subjects leaves some out."
         )
     for contradiction in contradictions[:5]:
-        log.warning("failed self-check, which costs the recording's rows: %s", contradiction)
+        log.warning("a recording is not read, because its annotations fail a self-check: %s", contradiction)
     for check in [check for check in raw.failed_checks if not check.confirmed][:5]:
-        log.warning("unconfirmed self-check: %s", check)
+        log.warning("a self-check fails, but the real release is not known to pass it, so the rows are used: %s", check)
 
 
 def _require_no_later_revision(store: Store, plan: Plan) -> None:

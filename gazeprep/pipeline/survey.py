@@ -44,6 +44,7 @@ class Survey:
     readable: set[tuple[str, ...]]  # the prefixes of the sources that have their annotations and pictures
     failed_checks: list[Check]
     verdict: Verdict = field(default_factory=Verdict)
+    problem_sources: list[tuple[str, ...]] = field(default_factory=list)  # the source's prefix for each logged problem
 
 
 def index_packed_subjects(workers: Workers, release: Release, progress: bool) -> None:
@@ -87,6 +88,7 @@ def _combine(release: Release, recipe: Recipe, surveyed: list[Surveyed]) -> Surv
         plan.sources.append(one.source)
         plan.extra |= one.extra
         plan.log.problems += [replace(problem, subject=subject) for problem in one.problems]
+        result.problem_sources += [one.source.prefix] * len(one.problems)
         plan.video_frames += one.video_frames
         result.failed_checks += one.failed_checks
         result.verdict.add(one.source, len(one.rows), one.contradicted, one.failed_checks)

@@ -1,4 +1,4 @@
-"""The one way a store gets written: take over what exists, make the rest, then swap."""
+"""The one way a store gets written: reuse what exists, make the rest, then swap."""
 
 import errno
 import logging
@@ -20,7 +20,7 @@ from gazeprep.pipeline.cluster import Workers
 from gazeprep.pipeline.destination import Destination
 from gazeprep.pipeline.detector_gaps import require_small_gaps
 from gazeprep.pipeline.losses import require_no_spoilt_rows
-from gazeprep.pipeline.plan import NONE, Action, Plan
+from gazeprep.pipeline.plan import NONE, Action, Donor, Plan
 from gazeprep.pipeline.reuse import is_whole_shard, same_pixels
 from gazeprep.pipeline.tasks import divide
 from gazeprep.pipeline.worker import Job, detector_device, write_shards
@@ -68,25 +68,23 @@ class Update:
     def run(self) -> None:
         """Write the store unless it is up to date, and say what changed."""
         destination = self._destination
-        changes = self._changes()
+        changes = self._changes(destination.current) if destination.current else None
         try:
             if destination.current and self._is_up_to_date():
                 log.info("The store is up to date.")
                 destination.confirm(self._plan, self._origin)
             else:
                 self._write()
+                if changes:
+                    log.info("%s", changes)
         except OSError as error:
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "a disk failed"
             raise GazeprepError(
                 f"{cause} while writing {destination.path} ({error}). Finished shards are kept: run the command again."
             ) from None
-        log.info("%s", changes)
 
-    def _changes(self) -> str:
-        plan, current = self._plan, self._destination.current
-        if current is None:
-            return count_changes(plan.rows[:0], plan.rows)
-        old = current.rows.copy()
+    def _changes(self, current: Donor) -> str:
+        plan, old = self._plan, current.rows.copy()
         if current.store.recipe.name != plan.recipe.name:
             old["key"] = ~old["key"]  # no row is the same
         taken = plan.rows[plan.rows["donor"] == plan.donor_number(current)]
@@ -111,6 +109,7 @@ class Update:
             np.array_equal(rows["donor_row"], np.arange(len(rows)))
             and all(np.array_equal(rows[name], current.rows[name]) for name in ("label_digest", "media_digest"))
             and store.columns == label_columns(plan.recipe, plan.extra)
+            and "dimension_names" in store.node("status")
             and (same_libraries or not (rows["action"] == Action.DECODE).any())
             and store.log.skipped == plan.log.skipped
             and _annotation_problems(store.log) == _annotation_problems(plan.log)
@@ -133,7 +132,7 @@ class Update:
 
         assembly = Assembly(target, attrs, records)
         if assembly.outcomes[Status.NOT_WRITTEN]:
-            raise GazeprepError(f"records vanished from {records} during the build: run the command again")
+            raise GazeprepError(f"temporary files vanished from {records} during the build: run the command again")
         if failure := _unusable(assembly, plan):
             workspace.discard(target)
             workspace.discard(records)
@@ -154,12 +153,12 @@ class Update:
         plan, folder = self._plan, self._destination.workspace.folder
         row_bytes = 3 * sum(map(math.prod, plan.recipe.images.values())) * _BYTES_PER_VALUE[plan.recipe.codec]
         row_bytes *= _MASTER_SHARE if plan.recipe.mode == "master" else 1
-        on_this_disk = [donor.store.path.stat().st_dev == folder.stat().st_dev for donor in plan.donors]
+        linkable = [_can_link(donor.store.path, self._destination.workspace.scratch) for donor in plan.donors]
         needed, size = float(len(plan.rows) * _LABEL_BYTES), plan.shard_size
         for start in range(0, len(plan.rows), size):
             rows = plan.rows[start : start + size]
             number = rows["donor"][0]
-            can_link = number != NONE and on_this_disk[number]
+            can_link = number != NONE and linkable[number]
             if not (can_link and is_whole_shard(rows, plan.donors[number].store, size, plan.recipe.codec)):
                 needed += len(rows) * row_bytes
         free = shutil.disk_usage(folder).free
@@ -174,7 +173,8 @@ class Update:
         plan, rows = self._plan, len(self._plan.rows)
         tasks = divide(plan, np.arange(rows), plan.shard_size, self._workers.count)
         fresh = np.count_nonzero(plan.rows["action"] == Action.DECODE)
-        log.info("%d rows: %d to decode, %d to take over.", rows, fresh, rows - fresh)
+        parts = {"to decode from the raw data": fresh, "to reuse from an existing store": rows - fresh}
+        log.info("Writing %d rows: %s.", rows, ", ".join(f"{count} {what}" for what, count in parts.items() if count))
         if self._pack and fresh:
             for device in sorted(set(self._workers.on_each(detector_device, job))):
                 level = logging.WARNING if "did not start" in device else logging.INFO
@@ -186,7 +186,8 @@ class Update:
                 bar.update(len(tasks[index].rows))
         if waiting > max(0.25 * seconds, 1):
             log.warning(
-                "The disk is the limit: workers waited for raw data %.0f%% of the time.", 100 * waiting / seconds
+                "The workers spent %.0f%% of their time waiting for raw data. A faster disk would shorten the build.",
+                100 * waiting / seconds,
             )
 
     def _attributes(self) -> Attributes:
@@ -208,6 +209,16 @@ class Update:
             statuses={status.label: status.value for status in Status},
             versions=_versions(),
         )
+
+
+def _can_link(store: Path, scratch: Path) -> bool:
+    """Whether a store's files can be shared by hard links. Not if it is a zip, on another disk, or on exFAT."""
+    try:
+        (scratch / "link").hardlink_to(store / "zarr.json")
+    except OSError:
+        return False
+    (scratch / "link").unlink()
+    return True
 
 
 def _annotation_problems(account: Log) -> set[tuple[str, int | None, str]]:

@@ -52,18 +52,20 @@ class Card:
         return dict(vars(self))
 
     def summary(self) -> str:
-        """A few lines on the rows that were kept and dropped."""
-        lines = [f"{self.rows} rows of {len(self.subjects)} subjects, {self.labelled} with gaze"]
+        """A few lines on how many rows are usable, and on what was left out and why."""
+        subjects = f"{len(self.subjects)} subject{'s' * (len(self.subjects) != 1)}"
+        lines = [f"The store has {self.rows} rows of {subjects}, {self.labelled} with a gaze label."]
         for view, good in self.good.items():
-            lines.append(
-                f"  {view}: {good} kept" + (f"; dropped: {_counts(self.failed[view])}" if self.failed[view] else "")
-            )
+            failed = f", {self.rows - good} without an image ({_counts(self.failed[view])})" * bool(self.failed[view])
+            lines.append(f"  {view} view: {good} usable{failed}")
         if self.skipped:
-            lines.append(f"  without a row: {_counts(self.skipped)}")
+            lines.append(f"  frames left out of the store: {_counts(self.skipped)}")
         for problem in self.problems[:_PROBLEMS_SHOWN]:
-            lines.append(f"  {Problem(**problem)} ({problem['samples']} lost)")
+            lines.append(f"  {Problem(**problem)} (samples lost: {problem['samples']})")
         if len(self.problems) > _PROBLEMS_SHOWN:
-            lines.append(f"  and {len(self.problems) - _PROBLEMS_SHOWN} more, which `gazeprep info --json` lists")
+            lines.append(
+                f"  and {len(self.problems) - _PROBLEMS_SHOWN} more problems, which `gazeprep info --json` lists"
+            )
         return "\n".join(lines)
 
     def __str__(self) -> str:

@@ -14,7 +14,7 @@ _PITCHYAW, _XYZ = ("pitch", "yaw"), ("x", "y", "z")
 
 
 def to_pandas(store: Store) -> pd.DataFrame:
-    """The table of `Store.to_pandas`. docs/store.md lists its columns."""
+    """The table of `Store.to_pandas`, which lists its columns."""
     spans = store.spans()
     lengths = [len(span) for span in spans]
     # The rows of a span share one string.

@@ -13,7 +13,8 @@ from gazeprep.store.reader import Store
 from gazeprep.store.verify import Damage
 
 STREAM_FIELDS = ("subject", "recording", "camera_id")
-# These four are stored as arrays of the same names; docs/store.md describes them.
+# These four are stored as arrays of the same names: a hash of the row's key and main annotations, one of all its
+# annotations without its names, one of its picture or video, and the size of that file in bytes (-1 if it is missing).
 DIGESTS = ("digest", "label_digest", "media_digest", "media_size")
 IDENTITY = [
     ("stream", object),  # (subject, recording, camera_id); consecutive rows share one tuple
@@ -120,4 +121,4 @@ def count_changes(old: Array, new: Array, unchanged: int = 0) -> str:
     # A row that only notes its missing file is as good as removed.
     emptied = np.count_nonzero(has_content(old[found[found >= 0]]) & (new["media_size"][found >= 0] < 0))
     replaced, removed = staying - unchanged - emptied, len(old) - staying + emptied
-    return f"Rows: {len(new) - staying} added, {replaced} replaced, {removed} removed."
+    return f"Rows changed in the store: {len(new) - staying} added, {replaced} replaced, {removed} removed."

@@ -74,7 +74,9 @@ def _unfinished(path: Path) -> StoreError:
 class Store:
     """An open store: `store[name]` is a whole label array, and `store.image(name, row)` one image.
 
-    Use `open_store`, which refuses an unfinished one. docs/store.md lists the arrays.
+    Get one from `open_store`. Every array has one row for each sample. The arrays at the top, such as `key` and
+    `subject`, say which sample that is. Those in `camera/` are in the camera's frame. Each view has a group with its
+    images and its labels, such as `norm/image` and `norm/pitchyaw`. `columns` and `recipe.images` list them all.
 
     Attributes:
         path: Its folder or zip.
@@ -127,8 +129,8 @@ class Store:
         """Draw samples with their gaze as a yellow arrow, and their head's axes in a corner.
 
         Args:
-            rows: A row number or a key, a list of either, a slice, a mask, or part of `to_pandas()`. By default,
-                good rows from all over the store.
+            rows: A row number or a key, a list of either, a slice, a mask, or part of `to_pandas()`, such as
+                `table.iloc[5]`. By default, good rows from all over the store.
             view: The view or views to draw. By default those of the face.
             count: The most samples to draw.
             size: The side of each patch, in pixels.
@@ -143,8 +145,15 @@ class Store:
     def to_pandas(self) -> "pd.DataFrame":
         """The labels as a table with a row for each sample, in the store's order and indexed by key.
 
-        Its columns are flat, such as `subject`, `frame`, `norm_status`, `norm_pitch` and `norm_yaw`. Angles are in
-        radians, and lengths in millimetres. docs/store.md lists them all.
+        Failed rows are included. Angles are in radians, and lengths in millimetres. The columns are:
+
+        - `row`, the row's number in the store.
+        - `subject`, `recording`, `camera_id`, `split`, `frame`, `time`, `clock`, `timestamp` and `status`, as stored.
+        - For each view, `<view>_status`, the gaze as `<view>_pitch` and `<view>_yaw`, and the head pose as
+          `<view>_head_pitch` and `<view>_head_yaw`. Those four angles are also given for `camera`.
+        - `camera_origin_x`, `camera_origin_y` and `camera_origin_z`, where the gaze starts.
+        - `screen_x_px` and `screen_y_px`, the target on the screen; and `pupil_right_mm` and `pupil_left_mm`.
+        - `detection_score` if a detector was used, and `extra_<name>` for each of a custom dataset's own columns.
         """
         from gazeprep.store.dataframe import to_pandas
 

@@ -76,6 +76,16 @@ def contradict(raw, subject):
         edit_field(raw / subject / f"{subject}.txt", line, 21, "400.0")
 
 
+@pytest.mark.parametrize("bad", [12, 1])
+def test_rows_that_are_kept_in_spite_of_bad_annotations_are_not_counted_as_lost(mpii, run_build, bad):
+    run_build(mpii)
+    contradict(mpii, "p01") if bad == 12 else edit_field(mpii / "p02/p02.txt", 3, 21, "what")
+    card = gazeprep.info(run_build(mpii, keep_missing=True))
+    assert card.rows == 36 and card.skipped == {} and [problem["samples"] for problem in card.problems] == [0]
+    card = gazeprep.info(run_build(mpii, drop_missing=True))
+    assert card.rows == 36 - bad and [problem["samples"] for problem in card.problems] == [bad]
+
+
 def test_a_recording_that_contradicts_its_reader_loses_its_rows_and_many_stop_the_build(mpii, run_build, tmp_path):
     contradict(mpii, "p01")
     card, checked = gazeprep.info(run_build(mpii, "one")), gazeprep.check("mpii", mpii)

@@ -1,4 +1,6 @@
+import os
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -216,3 +218,17 @@ def test_a_restored_store_is_no_longer_taken_for_damaged(mpii, run_build):
         assert gazeprep.verify(shard.parents[2]).ok == verdict
     run_build(mpii)
     assert run_build.decoded == 0
+
+
+def test_without_hard_links_an_update_needs_room_for_all_its_shards(mpii, run_build, monkeypatch):
+    run_build(mpii, subjects="p00,p01", size=128, shard_size=4)
+    one_subject = 12 * 2 * 128 * 128 * 3
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2 * one_subject))
+
+    def refuse(*_):
+        raise PermissionError
+
+    with monkeypatch.context() as exfat, pytest.raises(GazeprepError, match=r"needs about 3\.\d+MB"):
+        exfat.setattr(os, "link", refuse)
+        run_build(mpii, size=128, shard_size=4)
+    assert len(gazeprep.open_store(run_build(mpii, size=128, shard_size=4))) == 36

@@ -85,7 +85,7 @@ def test_killed_at_many_points_a_build_ends_as_if_it_never_was(raw, expected, tm
         if goal < SHARDS:
             assert_unfinished(out)
     log = start(raw, out, "--workers", "1").communicate()[1]
-    assert "0 to decode" in log or "up to date" in log
+    assert "to decode" not in log or "up to date" in log
     assert_same_arrays(out, expected)
     assert sorted(entry.name for entry in tmp_path.iterdir()) == [".out.stamps", "out"]
 
