@@ -51,7 +51,6 @@ theme:
 
 markdown_extensions:
   - admonition  # for the Note and Example sections of docstrings
-  - def_list
   - pymdownx.magiclink
   - pymdownx.superfences
   - toc:
@@ -60,7 +59,6 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # the anchors that GitHub makes
 
 hooks: [scripts/manual/pages.py]
-watch: [gazeprep]
 
 plugins:
   - search
@@ -78,7 +76,6 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
-            show_bases: false
             show_labels: false
             show_root_heading: true
             show_source: false

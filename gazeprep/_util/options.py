@@ -104,5 +104,6 @@ class Options:
         results = re.search(r"\n\n(Returns|Yields|Raises|Attributes|Examples?):\n", text)
         end = results.start() if results else len(text)
         heading = "" if "\nKeyword Args:\n" in text else "\n\nKeyword Args:"
-        entries = "".join(f"\n    {name}: {it.describe_with_default()}" for name, it in cls.declared().items())
+        unlisted = {name: it for name, it in cls.declared().items() if f"\n    {name}: " not in text[:end]}
+        entries = "".join(f"\n    {name}: {it.describe_with_default()}" for name, it in unlisted.items())
         return text[:end] + heading + entries + text[end:]

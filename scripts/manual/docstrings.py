@@ -5,9 +5,8 @@ from pkgutil import resolve_name
 
 import griffe
 
-from gazeprep._util.options import Options
-
 SHARED_ENTRY = re.compile(r"^    (\w+(?:, \**\w+)+)(: .*(?:\n     +.*)*)", re.MULTILINE)
+CODE_OR_PLACEHOLDER = re.compile(r"(`+)[^`]*\1|<(\w+)>")
 
 
 class CompleteDocstrings(griffe.Extension):
@@ -19,18 +18,39 @@ class CompleteDocstrings(griffe.Extension):
         for decorator in reversed(getattr(obj, "decorators", [])):
             if decorator.callable_path.endswith(".document"):
                 text = resolve_name(decorator.callable_path.removesuffix(".document")).added_to(text)
-        obj.docstring.value = text
+        # A browser would take "<dataset>" for a tag, and hide it.
+        obj.docstring.value = CODE_OR_PLACEHOLDER.sub(lambda it: f"&lt;{it[2]}>" if it[2] else it[0], text)
 
     def on_class_members(self, *, cls, **_):
-        """Describe the fields that are declared with `option`."""
-        fields = [it for it in cls.members.values() if str(getattr(it, "value", "")).startswith("option(")]
-        for field in fields:
-            holder: type[Options] = resolve_name(cls.path)
-            declared = holder.declared()[field.name]
-            field.value = repr(declared.default)
-            field.docstring = griffe.Docstring(declared.describe(), parent=field)
+        """Gather the fields and the briefly described properties in the class's section "Attributes"."""
+        if not cls.docstring:
+            return
+        text, entries = cls.docstring.value, ""
+        for name, attribute in cls.attributes.items():
+            meaning = meaning_of(attribute)
+            if meaning and "\n" not in meaning and not name.startswith("_") and f"\n    {name}: " not in text:
+                entries += f"\n    {name}: {meaning}"
+                attribute.docstring = None  # so that it gets no heading of its own
+        if entries:
+            section = re.search(r"\nAttributes:(\n    .*)+", text)
+            end = section.end() if section else len(text)
+            cls.docstring.value = text[:end] + ("" if section else "\n\nAttributes:") + entries + text[end:]
 
 
 def one_entry_per_name(match):
     """Google style has no entry for several arguments, such as "split, subjects: The rows"."""
     return "\n".join(f"    {name}{match[2]}" for name in match[1].split(", "))
+
+
+def meaning_of(attribute):
+    """From its docstring, from its declaration as an option, or from the comment that ends its line."""
+    if attribute.docstring:
+        return attribute.docstring.value
+    if str(attribute.value).startswith("option("):
+        declared = resolve_name(attribute.parent.path).declared()[attribute.name]
+        attribute.value = repr(declared.default)  # for the class's signature
+        return declared.describe_with_default()
+    comment = attribute.source.splitlines()[0].partition("  # ")[2]
+    if comment and not comment.startswith(("noqa", "type:")):
+        return f"{comment[0].upper()}{comment[1:]}."
+    return ""

@@ -1,5 +1,6 @@
 """A MkDocs hook, which fills the three generated pages: the command line, the Python API and the dataset readers."""
 
+import ast
 import logging
 import re
 import textwrap
@@ -9,15 +10,16 @@ import click
 import griffe
 
 from gazeprep.cli import main
+from gazeprep.cli.options import flag_for
 from gazeprep.datasets.manifest import installed_manifests
 
 log = logging.getLogger("mkdocs.hooks.pages")
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 
-# The sections of the API page. A class that one of these returns is shown after it, and needs no entry.
+# The sections of the API page. A class that one of these returns is shown at the end of its section, and needs no entry.
 API = {
     "Build a store": "check build convert fetch pipeline.cluster.local_cluster",
-    "Read a store": "open_store Store folds info verify report list_stores",
+    "Read a store": "open_store Store folds info verify report list_stores status.Status",
     "Load samples in PyTorch": "GazeDataset JitteredCrops Clips MultiView ShardSampler Loader",
     "Train": "train experiment training.inference.infer training.checkpoint.build_options",
     "Score": "evaluate score fold_table",
@@ -27,21 +29,37 @@ API = {
         contact.Timeline contact.Settings contact.GlanceRule contact.plane_points contact.origin_from_box""",
     "Geometry": "crop_rotation point_of_gaze geometry",
     "Synthetic data": "demo synthesize synth synth.recordings",
-    "Write a dataset reader": """datasets.release datasets.table datasets.account datasets.text_tables
-        datasets.sample_lists""",
+    "Add a dataset or a detector": """datasets.release datasets.table datasets.account datasets.text_tables
+        datasets.sample_lists datasets.manifest.Manifest detect.detector.Detector""",
     "Errors": "GazeprepError errors contact.NoContactCluster",
 }
+INTERNAL = ("gazeprep.detect.tracking.", "gazeprep.media.", "gazeprep.views.")  # classes that are not shown
 
 
 def on_page_markdown(markdown, page, **_):
     generators = {"reference/cli.md": cli_page, "reference/api.md": api_page, "reference/readers.md": readers_page}
-    generate = generators.get(page.file.src_uri)
-    return "\n\n".join([markdown, *generate()]) if generate else markdown
+    if generate := generators.get(page.file.src_uri):
+        return "\n\n".join([markdown, *generate()])
+    return without_links_to_the_checkout(markdown, Path(page.file.abs_src_path).parent)
+
+
+def without_links_to_the_checkout(markdown, folder):
+    """A link to a file outside docs/, such as an example, keeps only its text, since the site lacks that file."""
+
+    def replace(link):
+        target = (folder / link["path"]).resolve()
+        return link["text"] if target.exists() and not target.is_relative_to(ROOT / "docs") else link[0]
+
+    return re.sub(r"(?<!!)\[(?P<text>[^]]+)\]\((?P<path>\.\./[^)#]+)[^)]*\)", replace, markdown)
 
 
 def escaped(text):
     """Plain text as Markdown. What stands in backticks stays code."""
     return re.sub(r"(`[^`]*`)|([*_|\[\]])", lambda it: it[1] or "\\" + it[2], text).replace("<", "&lt;")
+
+
+def bullets(rows):
+    return "\n".join(f"- {term} – {escaped(meaning)}" for term, meaning in rows)
 
 
 def table(headings, rows):
@@ -65,7 +83,7 @@ class MarkdownHelp(click.HelpFormatter):
                 self.write(escaped(paragraph) + "\n\n")
 
     def write_dl(self, rows, col_max=30, col_spacing=2):
-        self.write("".join(f"`{term.strip()}`\n:   {escaped(meaning)}\n\n" for term, meaning in rows))
+        self.write(bullets((f"`{term.strip()}`", meaning) for term, meaning in rows) + "\n\n")
 
 
 def cli_page(command=main, parent=None):
@@ -79,27 +97,22 @@ def cli_page(command=main, parent=None):
             yield from cli_page(command.commands[name], context)
 
 
-def load_package():
-    return griffe.load("gazeprep", search_paths=[ROOT])
-
-
 def api_page():
-    package = load_package()
-    sections = {
-        title: [it for name in names.split() for it in objects_at(package[name])] for title, names in API.items()
-    }
-    listed = {it.canonical_path for objects in sections.values() for it in objects}
+    package = griffe.load("gazeprep", search_paths=[ROOT])
+    listed = {}  # by where they are defined, each object and the title of its section
+    for title, names in API.items():
+        for name in names.split():
+            for target in objects_at(package[name]):
+                listed.setdefault(target.canonical_path, (target, title))
     for public in [*objects_at(package), *objects_at(package["contact"])]:
         if public.canonical_path not in listed:
             log.warning("%s is public, but is in no section of the API page. Add it in %s.", public.path, __file__)
-    shown = set()
-    for title, objects in sections.items():
+    shown = set(listed)
+    for title in API:
+        targets = [target for target, section in listed.values() if section == title]
         yield f"## {title}"
-        for it in objects:
-            if it.canonical_path not in shown:
-                shown.add(it.canonical_path)
-                yield directive(it, it.path.removeprefix("gazeprep."))
-                yield from (directive(result, result.name) for result in results_of(it, package, listed))
+        yield from (directive(it, it.path.removeprefix("gazeprep.")) for it in targets)
+        yield from (directive(result, result.name) for it in targets for result in results_of(it, package, shown))
 
 
 def objects_at(target):
@@ -114,19 +127,20 @@ def objects_at(target):
     return [it for it in members if it.is_function or it.is_class]
 
 
-def results_of(target, package, listed):
-    """The classes that a function returns or that a class holds, at any depth, unless they are `listed` already."""
-    for member in [target, *target.members.values()]:
-        if member.name.startswith("_") and member.name != "__call__":
-            continue
+def results_of(target, package, shown):
+    """The classes that a function returns or that a class holds, at any depth. Each is added to `shown`."""
+    members = [it for name, it in target.members.items() if not name.startswith("_") or name == "__call__"]
+    for member in [target, *members]:
         annotation = getattr(member, "annotation", None)
         for part in annotation.iterate() if isinstance(annotation, griffe.Expr) else ():
-            if isinstance(part, griffe.ExprName) and part.canonical_path.startswith("gazeprep."):
-                result = package.modules_collection[part.canonical_path]
-                if result.is_class and not result.name.startswith("_") and result.canonical_path not in listed:
-                    listed.add(result.canonical_path)
-                    yield result
-                    yield from results_of(result, package, listed)
+            path = part.canonical_path if isinstance(part, griffe.ExprName) else ""
+            if not path.startswith("gazeprep.") or path.startswith(INTERNAL) or "._" in path:
+                continue
+            result = package.modules_collection[path]
+            if result.is_class and result.canonical_path not in shown:
+                shown.add(result.canonical_path)
+                yield result
+                yield from results_of(result, package, shown)
 
 
 def directive(target, label):
@@ -134,15 +148,15 @@ def directive(target, label):
 
 
 def readers_page():
-    datasets = load_package()["datasets"]
     for name, manifest in installed_manifests().items():
-        if name not in datasets.members:  # another package's
+        reader = ROOT / "gazeprep" / "datasets" / name / "reader.py"
+        if not reader.exists():  # a plug-in's dataset
             continue
         yield f"## {name}"
-        yield re.sub(r"^#+ ", "### ", datasets[name]["reader"].docstring.value, flags=re.MULTILINE)
+        yield ast.get_docstring(ast.parse(reader.read_bytes()))
         yield "### Source and licence"
         facts = {"Download": f"{manifest.url} {manifest.parts}", "Licence": manifest.licence, "Cite": manifest.citation}
-        yield from (f"{label}\n:   {escaped(text)}" for label, text in facts.items() if text.strip())
+        yield bullets((f"**{label}**", text) for label, text in facts.items() if text.strip())
         if manifest.splits:
             yield "### Splits"
             rows = [(f"`{split}`", str(len(subjects))) for split, subjects in manifest.splits.items()]
@@ -151,8 +165,8 @@ def readers_page():
         yield table(("Protocol", "Stride", "Cameras", "Folds", "Further rules"), protocol_rows(manifest))
         if manifest.options:
             yield "### Options"
-            for option, it in manifest.options.items():
-                yield f"`--{option.replace('_', '-')}`\n:   {escaped(it.declaration().describe_with_default())}"
+            flags = (flag_for(option, it.declaration()) for option, it in manifest.options.items())
+            yield bullets((f"`{flag}`", settings["help"]) for flag, settings in flags)
 
 
 def protocol_rows(manifest):
