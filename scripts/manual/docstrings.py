@@ -28,9 +28,10 @@ class CompleteDocstrings(griffe.Extension):
         text, entries = cls.docstring.value, ""
         for name, attribute in cls.attributes.items():
             meaning = meaning_of(attribute)
-            if meaning and "\n" not in meaning and not name.startswith("_") and f"\n    {name}: " not in text:
-                entries += f"\n    {name}: {meaning}"
-                attribute.docstring = None  # so that it gets no heading of its own
+            if meaning is None or "\n" in meaning or name.startswith("_") or f"\n    {name}: " in text:
+                continue
+            entries += f"\n    {name}: {meaning}"
+            attribute.docstring = None  # so that it gets no heading of its own
         if entries:
             section = re.search(r"\nAttributes:(\n    .*)+", text)
             end = section.end() if section else len(text)
@@ -43,14 +44,16 @@ def one_entry_per_name(match):
 
 
 def meaning_of(attribute):
-    """From its docstring, from its declaration as an option, or from the comment that ends its line."""
+    """From its docstring, from its declaration as an option, or from the comment that ends its line. None hides it."""
     if attribute.docstring:
         return attribute.docstring.value
     if str(attribute.value).startswith("option("):
         declared = resolve_name(attribute.parent.path).declared()[attribute.name]
         attribute.value = repr(declared.default)  # for the class's signature
         return declared.describe_with_default()
-    comment = attribute.source.splitlines()[0].partition("  # ")[2]
-    if comment and not comment.startswith(("noqa", "type:")):
-        return f"{comment[0].upper()}{comment[1:]}."
-    return ""
+    if "property" in attribute.labels or attribute.source.startswith("self."):
+        return None
+    comment = re.sub(r"^(noqa|type:).*", "", attribute.source.splitlines()[0].partition("  # ")[2])
+    if not attribute.annotation:  # a constant, such as a member of an enumeration
+        return f"`{attribute.value}`. {comment}"
+    return comment
