@@ -117,7 +117,7 @@ class DeviceOptions(Options):
         "How many threads load the samples.",
         limits=(0, _MOST),
         metavar="N",
-        default_in_words="one for each CPU core",
+        default_in_words="one for each CPU core, up to 8",
     )
 
 

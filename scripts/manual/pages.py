@@ -16,7 +16,7 @@ from gazeprep.datasets.manifest import installed_manifests
 log = logging.getLogger("mkdocs.hooks.pages")
 ROOT = Path(__file__).resolve().parents[2]
 
-# The sections of the API page. A class that one of these returns is shown at the end of its section, and needs no entry.
+# The sections of the API page. The classes that these return need no entry: they follow at the end of the section.
 API = {
     "Build a store": "check build convert fetch pipeline.cluster.local_cluster",
     "Read a store": "open_store Store folds info verify report list_stores status.Status",
