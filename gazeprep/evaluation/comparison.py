@@ -16,25 +16,46 @@ _SAME_LABEL = 1e-6  # radians
 
 @dataclass(frozen=True)
 class Comparison:
-    """Pairs are (this model, the other), and errors are gaze errors in degrees."""
+    """Two models on the samples that both could score. Each pair of values is (this model, the other model).
+
+    Attributes:
+        other_run: The name of the other model.
+        other_store: The path of the store that it was scored on.
+        common: The number of samples that both scored.
+        only: The numbers of samples that one model alone scored.
+        gaze_degrees: The mean gaze errors on the common samples.
+        subjects: The same for each subject.
+        better: The numbers of subjects for whom each model is the better one.
+        wilcoxon_p: The p-value of a two-sided Wilcoxon signed-rank test over the subjects' mean errors. It is NaN if
+            none of them differs.
+        trained_on: The subjects that either model was trained on.
+    """
 
     other_run: str
     other_store: str
     common: int
-    only: tuple[int, int]  # samples that one model alone scored
+    only: tuple[int, int]
     gaze_degrees: tuple[float, float]
     subjects: dict[str, tuple[float, float]]
-    better: tuple[int, int]  # for how many subjects
-    wilcoxon_p: float  # two-sided signed-rank test over the subjects' means; NaN if none differs
-    trained_on: list[str]  # subjects that either model was trained on
+    better: tuple[int, int]
+    wilcoxon_p: float
+    trained_on: list[str]
 
     def __str__(self) -> str:
         lines = [
             f"against {self.other_run} on {self.other_store}",
-            "  {} common samples ({} only here, {} only there)".format(self.common, *self.only),
-            "  gaze error {:.2f}° here, {:.2f}° there".format(*self.gaze_degrees),
-            "  of {} subjects, {} are better here and {} there; ".format(len(self.subjects), *self.better)
-            + ("nothing to test" if math.isnan(self.wilcoxon_p) else f"Wilcoxon p = {self.wilcoxon_p:.3g}"),
+            "  {} common samples ({} more for this model alone, {} for the other alone)".format(
+                self.common, *self.only
+            ),
+            "  gaze error {:.2f}° for this model, {:.2f}° for the other".format(*self.gaze_degrees),
+            "  of {} subjects, this model is better for {} and the other for {}; ".format(
+                len(self.subjects), *self.better
+            )
+            + (
+                "there is no difference to test"
+                if math.isnan(self.wilcoxon_p)
+                else f"Wilcoxon p = {self.wilcoxon_p:.3g}"
+            ),
         ]
         if self.trained_on:
             lines.append(f"  note: one of the models was TRAINED ON {', '.join(self.trained_on)}")

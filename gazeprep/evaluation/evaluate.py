@@ -33,27 +33,43 @@ def evaluate(
     progress: bool = True,
     **given: Any,
 ) -> Evaluation:
-    """Score a model on each store.
+    """Apply a model to each store, and score its predictions as `score` does.
+
+    The model is a run of `train`, or your own function of a batch of `GazeDataset`. The function gives its answer in
+    the view's frame, as pitch and yaw in radians (B, 2) or as directions (B, 3). It may also give a dictionary with
+    those as `pitchyaw` or `gaze`, and with head rotations (B, 3, 3) as `head`. Labels that it hands back with the batch
+    are ignored. In an eye's view, the error is measured against that eye's own gaze.
+
+    The function is called without gradients. A torch module is put in evaluation mode meanwhile, and gets its batches
+    on its own device. For a plain function, call `eval()` yourself and give `device`.
+
+    A run refuses a store whose patches are not made like its training data, unless you give `force`. It compares the
+    view, the size, the detector and its weights, and the options `box`, `square` and `landmarks`. A detector's box is
+    about a quarter larger than an annotated one. So a run that was trained on annotated faces takes detected ones only
+    from a store built with `box="keypoints"`. A run that was trained on a table's own boxes takes no detected faces.
 
     Args:
-        run: A run's folder or checkpoint file, or a function of a batch of `GazeDataset`. The function gives, in the
-            view's frame, pitch and yaw in radians (B, 2) or directions (B, 3); or a dict with those as `pitchyaw` or
-            `gaze`, and perhaps rotations (B, 3, 3) as `head`. It is called without gradients and, if it is a torch
-            module, in evaluation mode. Its batches go to `device`, or else to where its parameters are, or the CPU.
+        run: A run's folder or checkpoint file, or a function of a batch.
         stores: One store or several.
-        split, subjects, fold: The test rows; by default those of all subjects that the run was not trained on. For a
-            function that is all rows.
-        sample_lists: The folder of the lists that repeat and mirror the samples of the dataset's protocol.
-        view, fields: What a function's batches hold; by default the crop, where the store has it.
-        against: Another run or function, to compare with on the keys that both score.
+        split, subjects, fold: Choose the test rows. By default they are those of all subjects that the run was not
+            trained on. For a function, the default is all rows.
+        sample_lists: The folder of the lists of MPII's 45,000-sample protocol. The model is shown the mirrored images
+            that they ask for.
+        view: The view that a function is shown; by default the crop, where the store has it.
+        fields: Other arrays for a function's batches, as in `GazeDataset`.
+        against: Another run or function, to compare with on the samples that both score.
         against_stores: Its stores, if they differ.
-        leaderboard: A file to write for the dataset's evaluation server.
-        out: The folder for each store's report, predictions and plot; by default `evaluation` in a run's folder.
+        leaderboard: A file to write for XGaze's evaluation server, as in `score`.
+        out: The folder for the files that `score` describes. For a run, the default is `evaluation` in its folder.
         progress: Whether to show progress bars.
         **given: The options below.
 
     Returns:
-        What `gazeprep.score` returns.
+        The scores. `print` gives the report, and `to_pandas` a table.
+
+    Raises:
+        GazeprepError: The run cannot be read, a store is not made like its training data, or there is no test row.
+        UsageError: The function's answer has another shape.
     """
     options = InferenceOptions.of(given)
     if (view or fields) and not (callable(run) or callable(against)):

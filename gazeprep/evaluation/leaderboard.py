@@ -16,14 +16,20 @@ from gazeprep.store.reader import Store
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """A submission file, with how many lines it has, and how many of them stand in for a missing prediction."""
+    """A submission file for a dataset's evaluation server.
+
+    Attributes:
+        path: The file.
+        lines: The number of its lines.
+        fallbacks: How many of them hold the annotated head's direction, because there was no prediction.
+    """
 
     path: str
     lines: int
     fallbacks: int
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.lines} lines, {self.fallbacks} of them a fallback for a face that was not seen"
+        return f"{self.path}: {self.lines} lines; {self.fallbacks} lack a prediction, and hold the head's direction"
 
 
 def leaderboard_split(store: Store, force: bool) -> str:
@@ -35,7 +41,7 @@ def leaderboard_split(store: Store, force: bool) -> str:
     """
     manifest, recipe = find_manifest(store.recipe.dataset), store.recipe
     if manifest is None or manifest.leaderboard_split is None:
-        raise GazeprepError(f"{store.path} is of {recipe.dataset}, which has no leaderboard")
+        raise GazeprepError(f"{store.path} is a store of {recipe.dataset}, which has no leaderboard")
     subjects = set(manifest.splits[manifest.leaderboard_split])
     spans = [span for span in store.spans() if span.split == manifest.leaderboard_split]
     status = store.read("status")

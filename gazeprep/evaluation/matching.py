@@ -114,6 +114,6 @@ def _require_agreement(
     if len(rows := np.unique(predictions.rows[repeats[~agrees]])):
         advice = "Give each key once; for samples that lists repeat and mirror, add --sample-lists."
         if selection.mirrored is not None:
-            advice = "Keep the order of the lists, or say in a column `mirrored` which predictions are."
+            advice = "Keep the order of the lists, or mark the mirrored ones in a column `mirrored`."
         example = selection.store.read("key", rows[:1])[0]
         raise GazeprepError(f"{len(rows)} keys are doubled, with different predictions, such as {example}. {advice}")

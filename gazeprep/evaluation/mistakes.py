@@ -36,20 +36,27 @@ _DIRECTIONS = {"": [1, 1, 1], "the sign of the vector is flipped": [-1, -1, -1],
 
 @dataclass(frozen=True)
 class Mistake:
-    """The slips that would explain an error, and the mean error in degrees without them."""
+    """A likely mistake in the conventions of some predictions.
+
+    It is named only if correcting it removes at least a quarter of the error, and leaves at most 85% of the error of
+    the best constant answer, both beyond chance. Correcting it must also not widen the scatter about the mean error. So
+    a model that is merely noisy, timid or biased is not suspected.
+
+    Attributes:
+        slips: What seems to be wrong, in words.
+        gaze_degrees: The mean gaze error once that is corrected.
+    """
 
     slips: list[str]
     gaze_degrees: float
 
     def __str__(self) -> str:
-        return f"it looks as if {' and '.join(self.slips)}: put right, the gaze error is about {self.gaze_degrees:.2f}°"
+        slips = " and ".join(self.slips)
+        return f"it looks as if {slips}; with that corrected, the gaze error is about {self.gaze_degrees:.2f}°"
 
 
 def find_mistake(gaze: Array, pitchyaw: Array | None, frame: str, truths: Mapping[str, Array]) -> Mistake | None:
-    """Try the usual slips, alone and together.
-
-    One counts if undoing it removes a good part of the error, and leaves a model that clearly beats a constant. It must
-    also lessen the scatter about the mean error, so that a mere bias is not taken for it.
+    """Try the usual slips, alone and together, and return the simplest that meets the conditions of `Mistake`.
 
     Args:
         gaze: The predicted directions (N, 3), all finite.

@@ -10,10 +10,9 @@ import torch
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
 from gazeprep.evaluation.predictions import Predictions, PredictionSource
-from gazeprep.evaluation.scoring import pitch_offset
 from gazeprep.geometry import pitchyaw_to_gaze, unit
 from gazeprep.loading.dataset import GazeDataset
-from gazeprep.loading.head_zero import GENERIC_FACE
+from gazeprep.loading.head_zero import GENERIC_FACE, stated_pitch_offset
 from gazeprep.store.reader import RowSpan, Store
 from gazeprep.training.checkpoint import Checkpoint
 from gazeprep.training.devices import choose_device
@@ -118,7 +117,8 @@ class RunSource(PredictionSource):
             lambda batch: model(batch["image"])._asdict(), self._options, self._progress, self._view(store)
         )
         offsets = {
-            0.0 if self._record.head_zero == GENERIC_FACE else pitch_offset(it.dataset) for it in self._record.data
+            0.0 if self._record.head_zero == GENERIC_FACE else stated_pitch_offset(it.dataset)
+            for it in self._record.data
         }
         return replace(
             source.predict(selection),
@@ -136,9 +136,9 @@ class RunSource(PredictionSource):
         if differences := self._checkpoint.reference.mismatches(here, is_converted(store)):
             notes.append(f"forced, though the store is not made like the training data: {'; '.join(differences)}")
         elif trained.detector != here.detector:
-            notes.append(f"framed alike, but the detector is {here.detector} here and {trained.detector} in training")
+            notes.append(f"the detector is {here.detector}, not {trained.detector} as in training, but frames alike")
         if trained.undistort != here.undistort:
-            notes.append("only one of the training data and this store is undistorted")
+            notes.append("lens distortion was removed from the training data or from this store, but not from both")
         return notes
 
 

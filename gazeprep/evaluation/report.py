@@ -15,20 +15,31 @@ class Score:
     """The errors on one store's test samples. They are means, and NaN where nothing could be scored.
 
     Attributes:
-        store, dataset, protocol: The store's path, and what it was built from.
-        selection, preprocessing: Which rows were tested and what the model saw, in words.
-        rows, scored: The number of test samples, and of those with both a label and a prediction.
-        left_out: The other samples, by reason.
-        without_row: These subjects' frames that never entered the store, by reason.
-        keys: How many were `missing` from the predictions, `doubled`, `unknown`, or `outside` the test samples.
+        store: The store's path.
+        dataset: The dataset that it was built from.
+        protocol: The protocol that it was built with.
+        selection: Which rows were tested, in words.
+        preprocessing: What the model saw, in words.
+        rows: The number of test samples.
+        scored: The number of those that have both a label and a prediction.
+        left_out: The number of the other samples, by reason.
+        without_row: The number of these subjects' frames that never entered the store, by reason.
+        keys: How many keys were `missing` from the predictions, `doubled`, `unknown`, or `outside` the test samples.
         trained_on: The tested subjects that the model is known to have been trained on.
-        gaze_degrees, head_degrees: Over all samples.
-        head_degrees_without_offset: Across datasets whose face models have a known offset.
-        gaze_degrees_over_subjects: The mean of the subjects' means.
-        screen_px, screen_cm: From the predicted point of gaze to the labelled one, where the screen is known.
-        baselines: Degrees for always the `mean_gaze`, the annotated `head_direction`, and the fitted `pnp_head`.
-        subjects, folds: For each, its `samples` and its means of the four errors.
-        mistake: A slip in the conventions that would explain the error, if any.
+        gaze_degrees: The angle between predicted and labelled gaze, over all samples.
+        head_degrees: The angle of the rotation between predicted and labelled head pose, over all samples.
+        head_degrees_without_offset: The same without the offset between the face models of the training and the test
+            data, where that is known, as between MPIIFaceGaze and XGaze.
+        gaze_degrees_over_subjects: The mean of the subjects' mean gaze errors.
+        screen_px: The distance in pixels between the points where predicted and labelled gaze meet the screen's plane.
+            It leaves out predictions that point away from that plane.
+        screen_cm: The same distance in centimetres.
+        baselines: The errors in degrees of answers that need no model. `mean_gaze` always answers with the mean of the
+            test labels, and `head_direction` with the annotated head's direction. `pnp_head` is the error of the head
+            pose that the build fitted to detected landmarks.
+        subjects: For each subject, the number of `samples` and the means of the gaze, head and screen errors.
+        folds: The same for each fold of the protocol.
+        mistake: A mistake in the conventions that would explain the error, if there is one.
         notes: What else a reader should know.
     """
 
@@ -57,23 +68,28 @@ class Score:
 
     def __str__(self) -> str:
         lines = [f"{self.scored} of {self.rows} rows scored"]
-        for title, counts in (("left out", self.left_out), ("frames without a row", self.without_row)):
+        for title, counts in (("left out", self.left_out), ("frames that are not in the store", self.without_row)):
             if counts:
                 lines.append(f"{title}: " + ", ".join(f"{reason} {count}" for reason, count in counts.items()))
         if self.scored:
             beside = {
                 "mean of subjects": self.gaze_degrees_over_subjects,
                 "always the mean gaze": self.baselines["mean_gaze"],
-                "the head's direction": self.baselines["head_direction"],
+                "always the head's direction": self.baselines["head_direction"],
             }
             lines.append(_error_line("gaze", self.gaze_degrees, beside))
         if self.scored and len(self.folds) > 1:
             folds = pd.Series([fold["gaze_degrees"] for fold in self.folds.values()])
-            lines.append(f"over {len(folds)} folds {folds.mean():.2f}° ± {folds.std():.2f}°")
+            lines.append(
+                f"mean and standard deviation over {len(folds)} folds: {folds.mean():.2f}° ± {folds.std():.2f}°"
+            )
         if not math.isnan(self.screen_px):
-            lines.append(f"on the screen {self.screen_px:.1f} px, {self.screen_cm:.2f} cm")
+            lines.append(f"error on the screen {self.screen_px:.1f} px, {self.screen_cm:.2f} cm")
         if not math.isnan(self.head_degrees):
-            beside = {"without the models' offset": self.head_degrees_without_offset, "PnP": self.baselines["pnp_head"]}
+            beside = {
+                "without the face models' offset": self.head_degrees_without_offset,
+                "a pose fitted to the landmarks": self.baselines["pnp_head"],
+            }
             lines.append(_error_line("head", self.head_degrees, beside))
         table = pd.DataFrame.from_dict(self.subjects, orient="index").dropna(axis="columns", how="all")
         table = table.rename(columns=_TITLES).rename_axis(columns="subject")

@@ -17,11 +17,11 @@ class Evaluation:
     """The scores of one model. `print` gives the report.
 
     Attributes:
-        run: The run's folder, the table's path or the function's name.
-        scores: One for each store.
-        comparisons: One for each store, if another model was given.
+        run: The model's name: the run's folder, the table's path or the function's name.
+        scores: The errors on each store.
+        comparisons: A comparison for each store, if another model was given.
         leaderboard: The submission file, if one was asked for.
-        files: The scores, predictions and plots that were written.
+        files: The paths of the reports, predictions and plots that were written.
     """
 
     run: str
@@ -32,7 +32,7 @@ class Evaluation:
     _samples: list[pd.DataFrame] = field(repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """All of it, as `--json` prints it."""
+        """The whole result as plain values, as `--json` prints it."""
         return {
             "run": self.run,
             "scores": list(map(asdict, self.scores)),

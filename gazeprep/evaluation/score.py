@@ -43,26 +43,59 @@ def score(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Evaluation:
-    """Score predictions against a store's labels. docs/scoring.md has the details.
+    """Score any program's predictions against a store's labels. This needs no torch.
+
+    The predictions are a table with these columns. Other columns and the order of the rows do not matter.
+
+    | Columns | Meaning |
+    |---|---|
+    | `key` | The sample's key. In a DataFrame, it may be the index. |
+    | `gaze_pitch_rad`, `gaze_yaw_rad`, or the same in `_deg` | The gaze as angles |
+    | `gaze_x`, `gaze_y`, `gaze_z` | Or the gaze as a vector of any length. Two forms in one table must agree. |
+    | `head_pitch_rad`, `head_yaw_rad`, `head_roll_rad`, or the same in `_deg` | The head pose, which is optional |
+    | `head_rotvec_x_rad`, `head_rotvec_y_rad`, `head_rotvec_z_rad` | Or the head pose as a rotation vector |
+    | `mirrored` | Optional: 1 where the model saw a mirrored image. Such a prediction is mirrored back. |
+
+    Keys that do not fit are counted in the report, and logged as warnings. A test row whose prediction is absent or
+    empty is `missing`, and is not scored. Nor is a key that is `unknown` to the store, or `outside` the test rows. A
+    `doubled` key counts once if its predictions lie within 0.5° of each other, as when a distributed sampler pads a
+    batch.
+
+    The function also looks for likely mistakes: swapped pitch and yaw, flipped signs, the wrong unit and the wrong
+    frame, alone and together. It names one that would explain the error, and leaves the score as it is. It cannot tell
+    `crop` from `norm` where the heads are level, since those frames then nearly agree.
 
     Args:
-        predictions: A DataFrame or a table file with `key`, and either `gaze_x`, `gaze_y` and `gaze_z`, or
-            `gaze_pitch_rad` and `gaze_yaw_rad`, or the same in `_deg`. The keys may be a DataFrame's index.
+        predictions: A DataFrame, or the path of a workbook or a text table. A file may have any usual separator,
+            decimal commas and a title above the header.
         store: One store or several.
-        frame: "camera", or the view whose frame the predictions are in: "crop" or "norm".
-        split, subjects, fold: The test rows; by default those of all subjects that have a prediction.
-        sample_lists: The folder of the lists that repeat and mirror the samples of the dataset's protocol.
-        against: Other predictions, to compare with on the keys that both score.
-        against_frame, against_stores: Their frame and stores, if those differ.
-        leaderboard: A file to write for the dataset's evaluation server.
-        out: A folder for each store's report, predictions and plot. Without it they are not written.
+        frame: The frame of the predictions: "norm" or "crop" for that view's, or "camera" for the real camera's. In a
+            store without the normalized view, "norm" follows from the annotated head pose.
+        split, subjects, fold: Choose the test rows. By default they are those of all subjects that have a prediction.
+        sample_lists: The folder of the lists of MPII's 45,000-sample protocol. Each of their lines counts once. The
+            column `mirrored` says which predictions are of mirrored images. Without it, keys in the order of each
+            subject's list are mirrored where the list says. A table with each key once is taken as predictions for
+            the plain pictures, and the report notes that this is not quite the protocol. It also warns if the
+            mirrored samples would fit far better unmirrored.
+        against: Other predictions, to compare with on the samples that both score.
+        against_frame: Their frame, if it differs.
+        against_stores: Their stores, if those differ.
+        leaderboard: A file to write for XGaze's evaluation server. It has a line `pitch,yaw` for each test row, in the
+            normalized frame of the annotated pose. Subjects are in the official order, and each goes by frame and
+            then by camera. A store that lacks a test subject, a camera or an annotation row is refused. The release
+            states no row counts, so an annotation file that is cut off at the end of a line would go unnoticed.
+        out: A folder for three files about each store. `NAME.score.txt` is the report. `NAME.predictions.csv` has
+            each sample's status, its prediction in the camera frame and its errors, and can be scored again. Its
+            `mirrored` samples stay mirrored. `NAME.errors.png` plots the gaze error against the head's angles (or the
+            gaze's, if there is no head pose) and the angle off the camera's axis. The next scoring replaces these
+            files, unless you have edited them.
         force: Write the leaderboard file although pictures or predictions are missing.
 
     Returns:
-        The scores. Missing, doubled and unknown keys and likely mistakes are in them, and are logged as warnings.
+        The scores. `print` gives the report, and `to_pandas` a table.
 
     Raises:
-        GazeprepError: The table is unfit, none of its keys is a test row, or a key has predictions that differ.
+        GazeprepError: The table cannot be read, none of its keys is a test row, or a key has predictions that differ.
     """
     frames, stores = FrameOptions(frame=frame, against_frame=against_frame), open_stores(store)
     if leaderboard is not None:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.spreadsheet import write_csv
-from gazeprep.datasets.manifest import find_manifest
 from gazeprep.errors import GazeprepError
 from gazeprep.evaluation.matching import match
 from gazeprep.evaluation.mistakes import MOST_SAMPLES, Mistake, explains, find_mistake
@@ -24,10 +23,10 @@ from gazeprep.geometry import (
     mirror_rotation,
     point_of_gaze,
     rotate,
-    rotvec_to_matrix,
     transpose,
     unit,
 )
+from gazeprep.loading.head_zero import add_pitch, stated_pitch_offset
 from gazeprep.status import Status
 from gazeprep.store.folds import protocol_folds
 from gazeprep.store.reader import Store
@@ -100,7 +99,9 @@ class ScoredPredictions:
         trained_on = sorted(self._given.trained_on.intersection(subjects.index))
         notes = [*self.warnings, *self.selection.notes, *self._given.notes]
         if trained_on:
-            notes.insert(0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}: this is no test error")
+            notes.insert(
+                0, f"the model was TRAINED ON test subjects {', '.join(trained_on)}, so this is not a fair test"
+            )
         return Score(
             store=str(self.store.path),
             dataset=recipe.name,
@@ -139,7 +140,9 @@ class ScoredPredictions:
                 "pictures, or its answers are mirrored back already. Give them as the model gave them."
             )
         if self._off_screen:
-            found.append(f"{self._off_screen} predictions point away from the screen, and have no error on it")
+            found.append(
+                f"{self._off_screen} predictions point away from the screen, so the screen error leaves them out"
+            )
         return found + self._matching.notes
 
     def write_predictions(self, path: Path) -> None:
@@ -223,14 +226,14 @@ class ScoredPredictions:
         return self.errors["subject"].map(names)
 
     def _head_error_without_offset(self) -> float:
-        source, target = self._given.head_offset, pitch_offset(self.store.recipe.dataset)
+        source, target = self._given.head_offset, stated_pitch_offset(self.store.recipe.dataset)
         if source is None or target is None or source == target:
             return math.nan
-        moved = self.head @ rotvec_to_matrix(np.radians([target - source, 0, 0]))
+        moved = add_pitch(self.head, source - target)
         return mean(np.degrees(geodesic_distance(moved, self._true_head)))
 
     def _baselines(self, scored: Array) -> dict[str, float]:
-        """What needs no model, on the scored rows. The mean gaze is that of these very labels, which favours it."""
+        """The errors of answers that need no model. The mean gaze is that of the test labels, which favours it."""
         gaze = self._truth[scored]
         in_frame = rotate(self._rotation, self._truth)[scored]
         return {
@@ -259,9 +262,3 @@ def pnp_head_errors(store: Store, rows: Array) -> Array:
     if "detection/head" not in store:
         return np.full(len(rows), np.nan)
     return np.degrees(geodesic_distance(store.read("detection/head", rows), store.read("camera/head", rows)))
-
-
-def pitch_offset(dataset: str) -> float | None:
-    """Degrees by which a dataset's face model is pitched against the generic face, where its manifest says."""
-    manifest = find_manifest(dataset)
-    return manifest.head_pitch_offset_degrees if manifest else None

@@ -38,7 +38,7 @@ class PredictionTable(PredictionSource):
         GazeprepError: A column is missing, a cell is no number, or a store has none of the keys.
     """
 
-    why_untested = "without any prediction"
+    why_untested = "that have no prediction"
 
     def __init__(self, table: pd.DataFrame | PathLike, stores: Sequence[Store], frame: str):
         if isinstance(table, pd.DataFrame):

@@ -15,9 +15,8 @@ import torch
 from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
 from gazeprep.errors import StoreError, UsageError
-from gazeprep.loading.batches import Allocate, Batch, BatchDataset, new_images
-from gazeprep.loading.batches import Item as Item
-from gazeprep.loading.batches import channels_first as channels_first
+from gazeprep.loading.arguments import require_at_least
+from gazeprep.loading.batches import Allocate, Batch, BatchDataset, Item, new_images
 from gazeprep.loading.draws import LOADER_PASS, Draws
 from gazeprep.loading.head_zero import add_pitch, common_head_zero
 from gazeprep.loading.mirror import mirror_array, opposite_array
@@ -36,36 +35,80 @@ _NO_EPOCH = -1
 
 
 class GazeDataset(BatchDataset):
-    """The good rows of one store or several.
+    """A torch dataset of the images and labels of one store or several. It leaves out rows whose image failed.
 
-    An item has `image` (uint8, 3 x H x W, RGB); the view's `gaze` (3), `pitchyaw` (2, radians), `head` (3, 3) and
-    `rotation` (3, 3), all float32; `key`; `subject`; and its `fields`. `dataset[key]` looks one up by its key.
+    An item is a dictionary. It has `image` (uint8, 3 x H x W, RGB), and the view's labels as float32: `gaze` (3),
+    `pitchyaw` (2, radians), `head` (3, 3) and `rotation` (3, 3, from the camera to the view). It also has the names
+    `key` and `subject`, and its `fields`. `dataset[key]` looks an item up by its key.
+
+    Every image is checked against its checksum, so damage raises an error. The dataset works in a `Loader`, and in a
+    torch `DataLoader` with forked or spawned workers. Workers share one copy of the labels, which takes 133 bytes a
+    row, or 233 with mirroring. For spawned workers on Linux, that copy lies in `/dev/shm`.
+
+    **Mirroring.** A flipped item holds what the mirrored scene would have given:
+
+    | Array | In a flipped item |
+    |---|---|
+    | Directions, points in space, `camera/screen` | x, or yaw, changes its sign. Screen pixels keep their numbers. |
+    | `head`, `rotation`, `camera/extrinsics` | R and t become F R F and F t, with F = diag(-1, 1, 1). |
+    | The eyes' views, `camera/eyes`, `camera/pupils` | The eyes change places, so an eye's view needs both eyes. |
+    | Keypoints, 68 landmarks, boxes, `K`, `warp` | They are flipped about the principal point, and sides swap. |
+    | Names, frame numbers, times, statuses, scores, digests | They are unchanged. |
+    | `camera/screen_target`, `detection/landmarks`, `extra/*` | They are refused, unless named in `symmetric`. |
+
+    The tests check this against a synthetic scene that is rendered from both sides. The principal point of a normalized
+    patch is at width / 2, so its flip lies one pixel beside the patch of the mirrored scene. `warp` includes that
+    shift.
+
+    **Transforms.** Library transforms that flip, turn, shift, distort or mix pictures would leave the labels wrong, and
+    are refused. That includes `RandAugment` and the like, also inside containers and your own functions. Your own
+    arithmetic, such as `image.flip(-1)`, cannot be recognized. Resizing, padding and a centre crop are accepted, though
+    a `warp` field does not follow them. albumentations is in none of gazeprep's extras, because it installs a second
+    OpenCV. Importing it asks a server for updates, unless `NO_ALBUMENTATIONS_UPDATE=1` is set.
+
+    **Head poses of several stores.** Each dataset measures head pose against its own face model, so their zeros differ
+    in pitch. Where the stores' models differ, all poses are corrected to that of MPIIGaze's generic face. The offsets
+    of MPII and XGaze are known. For EVE and for your own data with keypoints, the offset is estimated from the
+    keypoints, which is checked on synthetic data only. For EYEDIAP and your own data without keypoints, it is unknown.
+    A torch `ConcatDataset` corrects nothing, so give all stores to one `GazeDataset`.
 
     Args:
-        stores: One store or several: folders, zips or open stores.
-        view: The view whose image and labels an item has.
-        split: The splits to take; all by default.
+        stores: One store or a list of them: folders, zips of `pack`, or open stores. Each must give at least one row.
+        view: The view whose image and labels an item has: "crop", "norm", "eye_left" or "eye_right".
+        split: The splits to take, as a list or separated by commas; all by default. A name that no store has is an
+            error, here and in `subjects` and `cameras`.
         subjects: The subjects to take; all by default.
-        labelled: Whether to leave out rows without gaze.
-        fields: Further stored arrays to put in each item, by name. "mirrored" says whether the item is flipped.
-        transform: Takes an item and returns one. It runs last.
-        sample_lists: The folder of a dataset's evaluation lists, which select, repeat and mirror its rows.
+        labelled: With False, rows without a gaze label are included too, and their labels are NaN.
+        fields: Other arrays of the store to put in each item, such as "camera/origin" or "eye_left/image". The field
+            "mirrored" says whether the item is flipped.
+        transform: A function that takes one sample's item and returns anything. It runs last. It may call `hflip` and
+            the like, and must then correct the labels itself.
+        sample_lists: The folder of the lists of MPII's 45,000-sample protocol. Rows are then repeated and mirrored as
+            listed, and those that the store lacks are left out. Stores of other datasets keep their rows.
         cameras: The cameras to take; all by default.
-        where: A function from `store.to_pandas()` to a mask of the rows to take, or that mask. It may also be
-            part of that table. A list has one of these, or None, for each store.
+        where: A condition on the rows, such as `lambda rows: rows.norm_yaw.abs() < 0.5`. The function gets
+            `store.to_pandas()`, and returns a mask or a part of that table. You can also give the mask or the part
+            itself. pandas objects are matched by key, and arrays by position. A list has one condition, or None, for
+            each store.
         mirror: The chance that an item is flipped left to right, with every label and field.
-        symmetric: Fields without a known mirror image, such as "extra/eye_contact", that a flip leaves unchanged.
-        image_transform: Changes each image of an item, and no label: a transform of torchvision or albumentations,
-            or a function of a uint8 tensor (3, H, W).
-        seed: Makes the flips depend on it, the epoch and the index alone. Without it a `Loader` gives its own.
-            Elsewhere they are then drawn anew at each access from torch's generator, until `set_epoch` is called.
-        heads: For stores whose face models differ. "common" brings head poses to one zero, and leaves as stored those
-            whose offset is unknown. "strict" makes those NaN. "stored" changes none.
+        symmetric: Fields that a flip leaves unchanged, such as "extra/eye_contact".
+        image_transform: Changes each image of an item, and no label. It is a transform of torchvision or
+            albumentations, or a function of a uint8 tensor (3, H, W). The two libraries change all frames of a clip
+            alike, but the face and each eye separately. A function, or a `Compose` with `ToPILImage`, is called for
+            each frame.
+        seed: Makes the flips repeatable: they then depend only on the seed, the epoch and the index. A `Loader` sets
+            the epoch, and lends its own seed to a dataset without one. Elsewhere, call `set_epoch` before each epoch.
+            Without a seed or that call, flips are drawn anew from torch's generator at each access.
+        heads: What to do with head poses whose face models differ. "common" corrects those whose offset is known, and
+            warns of the others. "strict" makes the others NaN, so that a loss can leave them out. "stored" changes
+            none. This also applies to the fields `camera/head` and `<view>/head`.
 
     Attributes:
         stores: The open stores. Item i is row `rows[i]` of `stores[store_index[i]]`.
-        head_zero: The zero that "common" and "strict" bring head poses to, and the stores for which they cannot.
-        tracks: The store's index, subject, recording and camera of each track: what one camera saw of a recording.
+        head_zero: Has the `model` that head poses are corrected to, and the `added_degrees` of pitch for each store,
+            which are None where the offset is unknown.
+        tracks: A track is what one camera saw of one recording. Each is listed as its store's index, its subject, its
+            recording and its camera.
 
     Raises:
         GazeprepError: A store lacks what is asked for, or gives no row.
@@ -91,8 +134,9 @@ class GazeDataset(BatchDataset):
         seed: int | None = None,
         heads: Literal["common", "strict", "stored"] = "common",
     ):
-        if not 0 <= mirror <= 1 or (seed or 0) < 0:
-            raise UsageError(f"mirror is {mirror} and seed {seed}; mirror must lie in [0, 1], and seed not be negative")
+        if not 0 <= mirror <= 1:
+            raise UsageError(f"mirror is {mirror}; it is a chance, and must lie between 0 and 1")
+        require_at_least(0, seed=seed)
         if heads not in ("common", "strict", "stored"):
             raise UsageError(f"heads is {heads!r}; choose from common, strict, stored")
         self.stores = [open_store(s) for s in ([stores] if isinstance(stores, str | os.PathLike | Store) else stores)]
@@ -129,7 +173,11 @@ class GazeDataset(BatchDataset):
         self.head_zero = common_head_zero(self.stores)
         for store, added in zip(self.stores, self.head_zero.added_degrees, strict=True):
             if added is None and heads == "common":
-                log.warning("the head poses of %s have a zero of their own; heads='strict' leaves them out", store.path)
+                log.warning(
+                    "The head poses of %s use another face model, whose offset is unknown, so they may not agree with "
+                    "those of the other stores. heads='strict' leaves them out.",
+                    store.path,
+                )
         self._load_labels()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -164,15 +212,17 @@ class GazeDataset(BatchDataset):
 
     @property
     def epoch(self) -> int | None:
-        """The epoch that flips and boxes are drawn for; None while they are drawn anew at each access."""
+        """The epoch that flips and boxes are drawn for, or None if they are drawn anew at each access."""
         if loader_pass := LOADER_PASS.get():
             return loader_pass[1]
         return None if (epoch := int(self._epoch)) == _NO_EPOCH else epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Make flips and boxes depend on the seed, this epoch and the index alone. It reaches persistent workers."""
-        if epoch < 0:
-            raise UsageError(f"epoch is {epoch}; it must not be negative")
+        """Choose the epoch, counted from 0. Flips and jittered boxes then change only when the epoch does.
+
+        Call this before each epoch of a `DataLoader`. It also reaches persistent workers. A `Loader` does not need it.
+        """
+        require_at_least(0, epoch=epoch)
         self._epoch.fill_(epoch)
 
     def index_of(self, key: str) -> int:
@@ -186,12 +236,12 @@ class GazeDataset(BatchDataset):
         raise KeyError(f"no item has the key {key!r}")
 
     def has_images(self, number: int) -> Array:
-        """For each row (rows,) of the store with this index, selected or not, whether it has an item's images."""
+        """Whether each row of `stores[number]`, selected or not, has all the images that an item needs."""
         views = {view_of(array) for arrays in self._sources.values() for array in arrays}
         return np.asarray(np.logical_and.reduce([self.stores[number].good(view) for view in views]))
 
     def with_rows(self, rows: Sequence[Array]) -> Self:
-        """A dataset with the same options and epoch, of other `rows`: for each store, ascending ones with images."""
+        """A copy of this dataset with other `rows`: for each store, an ascending array of rows that have images."""
         other = copy.copy(self)
         vars(other).pop("_key_order", None)
         pairs = zip(self.stores, rows, strict=True)
@@ -200,7 +250,7 @@ class GazeDataset(BatchDataset):
         return other
 
     def read_column(self, name: str) -> Array:
-        """A label array's value for each item (N, ...), not mirrored."""
+        """Each item's value (N, ...) in a label array of the stores, such as "camera/origin". It is not mirrored."""
         return np.concatenate([self._read(number, name) for number in range(len(self.stores))])
 
     def read_batch(self, indices: Array, allocate: Allocate = new_images, groups: Array | None = None) -> Batch:
@@ -293,7 +343,9 @@ class GazeDataset(BatchDataset):
                     names = ", ".join([*store.columns, *store.recipe.images])
                     raise StoreError(f"{store.path} has no array {name!r}; it has {names}")
                 if store.recipe.images.get(name) != self.stores[0].recipe.images.get(name):
-                    raise StoreError(f"{store.path} and {self.stores[0].path} have {name} of different sizes")
+                    raise StoreError(
+                        f"{store.path} and {self.stores[0].path} have {name} of different sizes; build them alike"
+                    )
 
     def _load_labels(self) -> None:
         """Read what the items need of the label arrays, once their rows are known."""

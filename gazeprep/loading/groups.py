@@ -9,6 +9,7 @@ from torch.utils.data import default_collate
 
 from gazeprep._util.arrays import Array, span_starts
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.loading.arguments import require_at_least
 from gazeprep.loading.batches import Allocate, Batch, BatchDataset, Item, new_images
 from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.shared import SharedArray
@@ -88,22 +89,29 @@ class Groups(BatchDataset):
 
 
 class Clips(Groups):
-    """Consecutive frames of one camera in one recording. `image` is (length, 3, H, W), and so on.
+    """A dataset of short clips, for models that see several consecutive frames. `image` is (length, 3, H, W).
 
-    No clip crosses a gap: a frame that the release ruled out, that failed, that the selection left out, or that was
-    lost while recording. In a store with a stride, consecutive frames are that stride apart.
+    Every tensor of an item gains the first axis, and `key` and `subject` become lists. torch transposes those lists in
+    a batch, so frame t of clip b has the key `batch["key"][t][b]`. The frames of a clip are flipped together, and their
+    boxes are jittered alike.
+
+    A clip stays in one camera of one recording, and never crosses a gap. A gap is a frame that the release rules out,
+    that failed or that the selection leaves out, or a wait of over 1.75 times the usual one. Consecutive frames lie the
+    store's `stride` apart. So a faster camera, such as EVE's `basler`, gives clips of a shorter duration. Still
+    pictures, such as those of MPII, XGaze and GazeCapture, make no clips.
 
     Args:
-        dataset: A `GazeDataset`; or a `MultiView`, for clips (length, cameras, ...).
-        length: The frames in a clip.
-        step: The frames from the start of one clip to that of the next. With `step=length` they do not overlap.
-        centred: Whether the dataset chooses only the clips' middle frames, at `length // 2`. The frames around each
-            come from its store by their numbers, whether they are selected and labelled or not.
-        stride: The step between the numbers of a clip's rows, where that is not the store's `stride`. Pictures without
-            a `time` count as frames of a video only if it is given.
+        dataset: A `GazeDataset`, or a `MultiView` for clips of the shape (length, cameras, ...).
+        length: The number of frames in a clip.
+        step: The frames from the start of one clip to that of the next. With `step=length`, clips do not overlap.
+        centred: With True, the dataset chooses only each clip's middle frame, at `length // 2`. The frames around it
+            are taken from the store by their numbers, even if they are not selected or labelled. `length=7` then gives
+            the seven frames of the Gaze360 paper.
+        stride: The step between frame numbers, where that is not the store's `stride`. Give 5 if your table lists
+            every fifth frame, or 1 if your pictures are the numbered frames of a video.
 
     Raises:
-        GazeprepError: There is no clip of this length, or a store has only stills.
+        GazeprepError: There is no clip of this length, or a store has only still pictures.
     """
 
     def __init__(
@@ -115,9 +123,7 @@ class Clips(Groups):
         centred: bool = False,
         stride: int | None = None,
     ):
-        for name, value in {"length": length, "step": step, "stride": stride}.items():
-            if value is not None and value < 1:
-                raise UsageError(f"{name} is {value}; it must be at least 1")
+        require_at_least(1, length=length, step=step, stride=stride)
         if centred:
             self._naming_member = length // 2
             super().__init__(*_centred_clips(_ordered_samples(dataset, "Clips(centred=True)"), length, step, stride))
@@ -144,18 +150,21 @@ class Clips(Groups):
 
 
 class MultiView(Groups):
-    """The instants that all the dataset's cameras have. `image` is (cameras, 3, H, W), and so on.
+    """A dataset of instants that several cameras saw, for multi-view models. `image` is (cameras, 3, H, W).
 
-    Frames of one recording belong together if their `clock` agrees, or without one their frame number. An instant
-    that any camera lacks is left out.
+    Every tensor of an item gains the first axis, and `key` and `subject` become lists, as in `Clips`. The views are
+    flipped together, and their boxes are jittered alike. An instant that any camera lacks is left out.
+
+    The frames of a recording are matched by the store's `clock`, or by their numbers if it has none. A store of EVE
+    that gazeprep 0.1 wrote gains its clock when it is built again.
 
     Args:
         dataset: A `GazeDataset`. Its `cameras` choose the views.
-        tolerance: The seconds by which a frame may differ from that of the slowest camera. By default, a little under
-            half of that camera's frame interval.
+        tolerance: The seconds by which a frame may differ from that of the slowest camera. The default is 0.45 of that
+            camera's frame interval.
 
     Attributes:
-        cameras: The camera of each view, sorted.
+        cameras: The name of each view's camera, sorted.
         leaders: (N,) int. Each item's sample from the slowest camera, as an index into `dataset`.
 
     Raises:
@@ -185,7 +194,7 @@ class MultiView(Groups):
                 if max(own_intervals) > _SAME_RATE * min(filter(None, own_intervals), default=np.inf):
                     raise GazeprepError(
                         f"the cameras of {dataset.stores[number].path} differ in frame rate, and it has no `clock` to "
-                        "match them by. Build it again, which adds that without decoding."
+                        "match them by. Build it again to add the clock; no image is made anew."
                     )
                 times, limit = [dataset.frames[view] for view in views], 0
             nearest = np.stack([_nearest(times[slowest], it, limit) for it in times], axis=1)
@@ -202,9 +211,9 @@ def _ordered_samples(dataset: object, user: str) -> GazeDataset:
     if not isinstance(dataset, GazeDataset):
         raise UsageError(f"{user} takes a GazeDataset, not a {type(dataset).__name__}; choose its rows with `where`")
     if dataset.has_own_items:
-        raise UsageError(f"{user} would bypass {type(dataset).__name__}.__getitem__: give its work as `transform`")
+        raise UsageError(f"{user} would skip {type(dataset).__name__}.__getitem__; move that code into a `transform`")
     if dataset.has_sample_lists:
-        raise UsageError(f"{user} needs rows in their own order, which sample_lists do not keep")
+        raise UsageError(f"{user} cannot be used with sample_lists, which repeat and reorder the rows")
     return dataset
 
 
@@ -221,7 +230,7 @@ def _centred_clips(centres: GazeDataset, length: int, step: int, stride: int | N
         members.append(sum(map(len, rows)) + np.searchsorted(own, clips))
         rows.append(own)
         if not len(own):
-            raise GazeprepError(f"no selected sample of {store.path} lies amid {length} frames without a gap")
+            raise GazeprepError(f"no selected sample of {store.path} is the middle of {length} frames without a gap")
     return centres.with_rows(rows), np.concatenate(members)
 
 

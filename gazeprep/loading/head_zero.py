@@ -15,12 +15,12 @@ _MOST_ROWS = 20_000  # of a store, to derive its offset from
 _LEAST_NOISE_MM = 0.5  # of a keypoint, however well a few rows happen to fit
 _LARGEST_ERROR_DEGREES = 2.0  # the standard error of one subject's offset
 _LARGEST_SLANT_DEGREES = 10.0  # of the eye line against the head's x axis; beyond it, no pitch explains the zero
-_SAME_ZERO_DEGREES = 3.0
+_SAME_ZERO_DEGREES = 3.0  # stores of one dataset whose offsets differ by more do not share a zero
 
 
 @dataclass(frozen=True)
 class HeadZero:
-    """The zero that a dataset's head poses are about.
+    """The face model that a dataset's head poses are measured against, which is their zero.
 
     Attributes:
         model: The face model, in the words of a store's `head_model`.
@@ -71,14 +71,18 @@ def add_pitch(head: Array, degrees: float) -> Array:
 
 def head_pitch_offset(store: Store) -> float | None:
     """Degrees to add to the pitch of a store's head poses for that of the generic face; None if nothing tells."""
-    manifest = find_manifest(store.recipe.dataset)
-    if manifest and manifest.head_pitch_offset_degrees is not None:
-        return manifest.head_pitch_offset_degrees
-    return derive_pitch_offset(store)
+    stated = stated_pitch_offset(store.recipe.dataset)
+    return derive_pitch_offset(store) if stated is None else stated
+
+
+def stated_pitch_offset(dataset: str) -> float | None:
+    """The `head_pitch_offset` that a dataset's manifest states, if it does."""
+    manifest = find_manifest(dataset)
+    return manifest.head_pitch_offset_degrees if manifest else None
 
 
 def derive_pitch_offset(store: Store) -> float | None:
-    """Work out `head_pitch_offset` from a store's keypoints and poses: the median over the subjects who tell it."""
+    """Estimate `head_pitch_offset` from a store's keypoints: the median over subjects whose head moves enough."""
     rows = slice(None, None, len(store) // _MOST_ROWS + 1)
     arrays = [store.read(f"camera/{name}", rows) for name in ("keypoints", "K", "head", "origin")]
     usable = np.logical_and.reduce([finite_rows(values) for values in arrays])

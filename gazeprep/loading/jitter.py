@@ -10,7 +10,7 @@ from gazeprep._util.arrays import Array
 from gazeprep._util.names import Names
 from gazeprep.errors import UsageError
 from gazeprep.geometry import crop_warp, square_box
-from gazeprep.loading.batches import Allocate, Batch, Item, new_images
+from gazeprep.loading.batches import Allocate, Batch, Item
 from gazeprep.loading.dataset import LABELS, GazeDataset, StoreLike
 from gazeprep.loading.draws import Draws
 from gazeprep.loading.mirror import mirror_array
@@ -27,13 +27,22 @@ _MARGIN_PER_JITTER = 1.5
 
 
 class JitteredCrops(GazeDataset):
-    """The crop view with a moved box. Items are those of `GazeDataset`, and also have the new square as `bbox` (4).
+    """A `GazeDataset` of the crop view whose face boxes are shifted and rescaled at random, with labels to match.
+
+    A store that was built with a margin keeps a border around each crop. Each new box is cut from that larger image,
+    and gets its own CROp rotation. Its labels equal those of a build from the raw frame with the same box. Its pixels
+    are resampled a second time: against such a build, the tests require a PSNR of 33 dB for synthetic faces at 64 px,
+    and of 35 dB for a photograph at 256 px.
+
+    An item also has `bbox` (4), the new square as x1, y1, x2, y2.
 
     Args:
-        stores: Stores that were built with a margin of at least 1.5 times the jitter.
-        jitter: Each box is shifted by up to this share of its sides, and rescaled by up to ± this share.
-        seed: Makes the boxes and the flips depend on it, the epoch and the index alone, as in `GazeDataset`.
-        split, subjects, labelled, transform, **options: As for `GazeDataset`.
+        stores: Stores that were built with a `margin` of at least 1.5 times the jitter.
+        jitter: Each box is shifted by up to this share of its sides, and grows or shrinks by up to this share. The CROp
+            paper uses 0.2.
+        seed: Makes the boxes and the flips repeatable, as in `GazeDataset`.
+        split, subjects, labelled, transform: As for `GazeDataset`.
+        **options: Any other option of `GazeDataset`, except `view`.
 
     Raises:
         UsageError: A store's margin is too small, or a field describes the stored box.
@@ -51,13 +60,13 @@ class JitteredCrops(GazeDataset):
         **options: Any,
     ):
         if not 0 <= jitter < 1:
-            raise UsageError(f"jitter is {jitter}; it must lie in [0, 1)")
+            raise UsageError(f"jitter is {jitter}; it must be at least 0 and less than 1")
         self.jitter = jitter
         super().__init__(stores, "crop", split, subjects, labelled, transform=transform, seed=seed, **options)
 
     def _load_labels(self) -> None:
         if stale := [name for name in self.fields if name.startswith("crop/")]:
-            raise UsageError(f"the field {stale[0]!r} belongs to the stored box, not to the jittered one")
+            raise UsageError(f"the field {stale[0]!r} belongs to the stored box, not to the jittered one; leave it out")
         super()._load_labels()
         boxes = []
         for number, store in enumerate(self.stores):
@@ -71,11 +80,6 @@ class JitteredCrops(GazeDataset):
     def geometry(self) -> Array:
         """(N, 26), all that items are made from: the box (4), K (9), head (9), gaze (3) and the context's checksum."""
         return np.hstack([values.array.reshape(self._count, -1) for values in self._inputs.values()])
-
-    def with_box(self, index: int, bbox: Array) -> Item:
-        """The item that a build would have made of this box (x1, y1, x2, y2 in the ideal frame), without fields."""
-        indices = self.positions([index])
-        return self.split(self._cut(indices, bbox[None], np.zeros(1, bool), new_images) | self._names(indices))[0]
 
     @property
     def _is_random(self) -> bool:
@@ -125,6 +129,6 @@ def _require_margin(store: Store, jitter: float) -> None:
     margin, needed = store.recipe.margin, round(_MARGIN_PER_JITTER * jitter, 9)
     if not margin or margin < needed:
         raise UsageError(
-            f"{store.path} has a margin of {margin:g}, which holds a jitter of {margin / _MARGIN_PER_JITTER:.3g} at "
+            f"{store.path} has a margin of {margin:g}, which allows a jitter of {margin / _MARGIN_PER_JITTER:.3g} at "
             f"most. For a jitter of {jitter:g}, build it with --margin {needed:g} or more."
         )

@@ -1,5 +1,6 @@
 """Batches that threads decode straight into place, ahead of their use."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from torch.utils.data import ConcatDataset, Dataset, Subset, default_collate
 
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
+from gazeprep.loading.arguments import require_at_least
 from gazeprep.loading.batches import BatchDataset
 from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.draws import LOADER_PASS
@@ -23,29 +25,50 @@ from gazeprep.loading.memory import Buffers, Transfer
 from gazeprep.loading.sampler import ShardSampler, rank_and_processes
 
 _MOST_DEFAULT_THREADS = 8
+_SMALL_IMAGE_PIXELS = 128 * 128  # a second thread is a loss at 64 px, and a gain at 224 px
 
 
 class Loader:
-    """Yields what a DataLoader over the dataset would, without worker processes. Images are channels-last in memory.
+    """Reads a dataset in batches, like a torch `DataLoader`, but with threads that decode straight into each batch.
 
-    Each pass is the next epoch, for the order and for the dataset's flips and boxes. A batch is the caller's to keep.
+    The batches hold the same values as a `DataLoader`'s. Images are channels-last in memory, so call `reshape` on them
+    instead of `view`. You may keep a batch, since its memory is used again only once nothing refers to it. An error in
+    a thread is raised in your loop, and leaving the loop ends the threads.
+
+    Each pass over the loader is the next epoch, with a new order, new flips and new boxes. `set_epoch` chooses another
+    epoch, on the loader, the dataset or the sampler. If you make a seeded loader anew for each epoch, you must call it,
+    or every epoch repeats the first. Random transforms are repeatable only with `threads=0`.
+
+    In distributed training, a shuffled loader gives each process its own items, as `ShardSampler` describes. This has
+    been run with two processes on the CPU, under `torchrun`.
+
+    To resume in the middle of an epoch, save `state_dict()` with your checkpoint, and later run:
+
+    ```python
+    loader.load_state_dict(state)
+    for epoch in range(state["epoch"], epochs):
+        for batch in loader:  # starts with the batch after the checkpoint
+            ...
+    ```
 
     Args:
-        dataset: A `GazeDataset`, `JitteredCrops`, `Clips` or `MultiView`, or a `Subset` of one. Any other map-style
-            dataset, and one with a transform, is read item by item and then collated.
-        batch_size: The items in a batch, for this process.
-        shuffle: Whether to take the order from a `ShardSampler`. Under DDP, each rank then gets its own items.
-        device: Where tensors are delivered. For a GPU they go through pinned memory and a stream of their own.
-        threads: The threads that read. By default this process's share of the cores, up to 8. With 0 the caller's
-            thread reads, and nothing is read ahead.
-        seed: Of the order, and of the flips and boxes of a dataset without a seed. By default it is drawn from torch's
-            generator, as in a DataLoader. Under DDP, or with `num_replicas`, it is 0 for all ranks.
+        dataset: A `GazeDataset`, `JitteredCrops`, `Clips` or `MultiView`, or a `Subset` of one. A dataset with a
+            transform, and any other map-style dataset, is read item by item, which is slower.
+        batch_size: The number of items in a batch, for this process.
+        shuffle: Whether to take the order from a `ShardSampler`.
+        device: Where tensors are delivered; by default the CPU. For a GPU, they go through pinned memory and a stream
+            of their own.
+        threads: The number of threads that read. The default is this process's share of the cores, up to 8. It is 1
+            for lz4 images of up to 128 x 128 pixels without jitter or transforms, where threads mostly wait for
+            each other. With 0, your own thread reads, and nothing is read ahead.
+        seed: Decides the order, and the flips and boxes of a dataset without its own seed. By default it is drawn from
+            torch's generator. In distributed training, or with `num_replicas`, the default is 0 for all processes.
         window, balance: As for `ShardSampler`.
-        rank, num_replicas: As for `ShardSampler`. Without `shuffle`, every process gets all items unless
-            one of the two is given; then each gets its own part, and no item is repeated.
+        rank, num_replicas: As for `ShardSampler`. Without `shuffle`, every process gets all items unless one of the two
+            is given. Each then gets its own part, and no item is repeated.
         drop_last: Whether to leave out a last batch that is not full.
-        sampler: Any other source of indices, with a length. Its `set_epoch` is called if it has one.
-        prefetch: The batches that are read ahead, beyond one for each thread.
+        sampler: Any other source of indices that has a length. Its `set_epoch` is called if it has one.
+        prefetch: The number of batches that are read ahead, beyond one for each thread.
 
     Raises:
         UsageError: An argument is out of range, or excludes another.
@@ -68,9 +91,11 @@ class Loader:
         sampler: Iterable[int] | None = None,
         prefetch: int = 1,
     ):
-        self.threads = _default_threads() if threads is None else threads
-        if batch_size < 1 or self.threads < 0 or prefetch < 0 or (seed or 0) < 0:
-            raise UsageError("batch_size must be at least 1, and threads, prefetch and seed must not be negative")
+        require_at_least(1, batch_size=batch_size)
+        require_at_least(0, threads=threads, prefetch=prefetch, seed=seed)
+        if threads is None:
+            threads = 1 if _only_copies_small_images(dataset) else _default_threads()
+        self.threads = threads
         if sampler is not None and (shuffle or num_replicas is not None):
             raise UsageError("a sampler decides the order by itself: give it without shuffle and num_replicas")
         if balance is not False and not shuffle:
@@ -129,7 +154,7 @@ class Loader:
         """Choose the epoch of the next pass.
 
         Args:
-            epoch: From 0.
+            epoch: The epoch, counted from 0.
             start: The batches to skip without reading them. By default none, unless `load_state_dict` has just set a
                 place in this epoch.
         """
@@ -140,15 +165,19 @@ class Loader:
         self._next_batch, self._last_epochs = self._next_pass, self._epochs_of_parts()
 
     def state_dict(self) -> dict[str, Any]:
-        """The `epoch` and `batch` that follow the last batch handed out, and what decides the order. Plain values."""
+        """Where the loader stands, as plain values: the next `epoch` and `batch`, and what decides the order."""
         return {"epoch": self._next_batch[0], "batch": self._next_batch[1], **self._settings()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on where `state_dict` was taken, on any rank. UsageError if the order would differ."""
+        """Make the next pass go on where `state_dict` was taken. One process's state serves all processes.
+
+        Raises:
+            UsageError: The state is of a loader with another order, such as one with another batch size.
+        """
         self._drawn_seed = state["seed"]
         for name, value in self._settings().items():
             if state[name] != value:
-                raise UsageError(f"the state is of a loader whose {name} is {state[name]}, not {value}")
+                raise UsageError(f"this state was saved by a loader whose {name} is {state[name]}, not {value}")
         self.set_epoch(state["epoch"], state["batch"])
 
     def _settings(self) -> dict[str, Any]:
@@ -220,6 +249,21 @@ def _parts(dataset: Any) -> Iterator[Any]:
     elif isinstance(dataset, ConcatDataset):
         for part in dataset.datasets:
             yield from _parts(part)
+
+
+def _only_copies_small_images(dataset: Any) -> bool:
+    """Reading such a dataset is mostly Python's own work, so a second thread would only compete for the GIL."""
+    for part in _parts(dataset):
+        if isinstance(part, Subset | Groups | ConcatDataset):
+            continue
+        if type(part) is not GazeDataset or part.has_transform:  # a subclass, such as JitteredCrops, does more
+            return False
+        arrays = [f"{part.view}/image", *part.fields]
+        for store in part.stores:
+            pixels = max(math.prod(size) for name, size in store.recipe.images.items() if name in arrays)
+            if store.recipe.codec != "lz4" or pixels > _SMALL_IMAGE_PIXELS:
+                return False
+    return True
 
 
 def _default_threads() -> int:

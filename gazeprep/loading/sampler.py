@@ -9,24 +9,35 @@ from torch.utils.data import ConcatDataset, Dataset, Sampler, Subset
 
 from gazeprep._util.arrays import Array
 from gazeprep.errors import UsageError
+from gazeprep.loading.arguments import require_at_least
 from gazeprep.loading.dataset import GazeDataset
 from gazeprep.loading.groups import Groups
 
 
 class ShardSampler(Sampler[int]):
-    """Shuffles the shards, then the items within each `window` of them, so that few files are in use at a time.
+    """A torch sampler that shuffles a store while reading only a few of its files at a time.
 
-    Under DDP every rank gets shards of its own and the same number of items; up to `num_replicas - 1` items are
-    repeated to that end. Call `set_epoch` before each epoch.
+    A full shuffle reads from every shard (a file of images) at once, which is slow for a store larger than memory. This
+    sampler shuffles the shards, and then the items within each `window` of shards. A shard mostly holds one subject, so
+    a batch mixes about `window` subjects at most.
+
+    A shuffled `Loader` makes its own `ShardSampler`. In a `DataLoader`, give one as `sampler`, and call `set_epoch` on
+    both the sampler and the dataset before each epoch.
+
+    In distributed training, every process gets its own shards and the same number of items. To make the numbers equal,
+    up to `num_replicas - 1` items are repeated.
 
     Args:
-        dataset: A `GazeDataset`, `Clips` or `MultiView`, or any `Subset` or `ConcatDataset` of them.
-        seed: With the epoch, it decides the order. All ranks need the same.
-        window: The most shards in use at a time. None shuffles all items at once.
+        dataset: A `GazeDataset`, `JitteredCrops`, `Clips` or `MultiView`, or any `Subset` or `ConcatDataset` of them.
+        seed: Together with the epoch, it decides the order. All processes need the same seed.
+        window: The number of shards that are shuffled together. None shuffles all items at once.
         rank: This process's number; by default that of `torch.distributed`, or 0.
         num_replicas: The number of processes; by default that of `torch.distributed`, or 1.
         balance: True gives each store an equal share of every epoch, spread evenly through it. A list gives each
             store's weight. An epoch keeps its length, so small stores repeat and large ones give a new part each time.
+
+    Raises:
+        UsageError: An argument is out of range.
     """
 
     def __init__(
@@ -39,8 +50,10 @@ class ShardSampler(Sampler[int]):
         balance: bool | Sequence[float] = False,
     ):
         self.seed, self.window, self._rank, self._num_replicas, self.epoch = seed, window, rank, num_replicas, 0
-        if not 0 <= self.rank < self.num_replicas or (window is not None and window < 1) or seed < 0:
-            raise UsageError("rank must lie in [0, num_replicas), window be at least 1, and seed not be negative")
+        require_at_least(0, seed=seed, rank=rank)
+        require_at_least(1, window=window)
+        if self.rank >= self.num_replicas:
+            raise UsageError(f"rank is {self.rank}; it must be less than num_replicas, which is {self.num_replicas}")
         self._store, shard, stores = _locate(dataset)
         self._shard = np.unique(shard * stores + self._store, return_inverse=True)[1]
         self.weights = None if balance is False else _weights(balance, np.bincount(self._store, minlength=stores))
@@ -56,7 +69,7 @@ class ShardSampler(Sampler[int]):
         return rank_and_processes()[1] if self._num_replicas is None else self._num_replicas
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch whose order iterating gives."""
+        """Choose the epoch, counted from 0. Each epoch has another order."""
         self.epoch = epoch
 
     def __len__(self) -> int:

@@ -68,7 +68,7 @@ def choose_rows(
 
     def require(rows: Array, cause: str) -> Array:
         if not len(rows):
-            raise GazeprepError(f"no good {view} rows in this selection of {store.path}; {cause}")
+            raise GazeprepError(f"no usable {view} rows in this selection of {store.path}; {cause}")
         return rows
 
     if not spans:
@@ -82,7 +82,7 @@ def choose_rows(
         rows = require(rows[store.good(needed, rows)], "all its selected rows have failed, as `gazeprep info` shows")
     if labelled:
         has_gaze = finite_rows(store.read(f"{view}/pitchyaw", rows))
-        rows = require(rows[has_gaze], "rows without gaze need labelled=False")
+        rows = require(rows[has_gaze], "none has a gaze label (labelled=False takes such rows too)")
     if where is not None:
         rows = require(rows[_mask(store, where)[rows]], "`where` keeps none of them")
     if sample_lists is None:
@@ -135,8 +135,8 @@ def _in_store_order(store: Store, part: Any) -> Any:
     rows = pd.Index(store.read("key")).get_indexer(part.index)
     if (rows < 0).any():  # after `reset_index`, nothing tells whether the rows are still in the store's order
         raise UsageError(
-            f"`where` goes by key, and {store.path} has no key {part.index[rows.argmin()]!r}. Keep the index of that "
-            "store's `to_pandas()`, or give an array in its order."
+            f"`where` is matched by key, and {store.path} has no key {part.index[rows.argmin()]!r}. Keep the index of "
+            "that store's `to_pandas()`, or give an array in its order."
         )
     mask = np.zeros(len(store), bool)
     mask[rows[part.to_numpy(bool, na_value=False)]] = True

@@ -72,8 +72,8 @@ def refuse_geometric(transform: object, argument: str, sees_labels: bool) -> Non
         library, name = _stock_name(part if isinstance(part, type | FunctionType) else type(part))
         if _GEOMETRIC.search(name.lower().replace("_", "")):
             raise UsageError(
-                f"{argument} holds {library}'s {name}, which moves pixels and would leave gaze and head pose as they "
-                "were. To flip, give mirror=0.5; to shift and rescale, use gazeprep.JitteredCrops."
+                f"{argument} holds {library}'s {name}, which moves pixels and would make the gaze and head labels "
+                "wrong. To flip, give mirror=0.5; to shift and rescale, use gazeprep.JitteredCrops."
             )
         if not isinstance(part, FunctionType):
             pending += _parts(part)

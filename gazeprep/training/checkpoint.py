@@ -85,13 +85,22 @@ def open_run(run: RunLike) -> Checkpoint:
 
 
 def build_options(run: RunLike, detector_model: PathLike | None = None, landmarks: int | None = None) -> dict[str, Any]:
-    """The options of `gazeprep.build` that frame new media as the run's training data were framed.
+    """The options of `gazeprep.build` that frame new pictures and videos as a run's training data were framed.
 
-    A detector's box is about a quarter larger than a `gt` box, so a `gt` run gets its box from detected landmarks.
+    A detector's box is about a quarter larger than an annotated one. So for a run that was trained on annotated faces,
+    these options derive the box from detected landmarks.
+
+    ```python
+    store = gazeprep.build("custom", "videos", fov=60, **build_options("runs/first"))
+    found = infer("runs/first", store, features=True)
+    ```
 
     Args:
         run: The run's folder, or a checkpoint file.
-        detector_model: A pack to use in place of the one that the run names.
-        landmarks: The number of points to fit a pose to, in place of the run's.
+        detector_model: An InsightFace pack to use in place of the one that the run names.
+        landmarks: The number of points to fit a head pose to, in place of the run's.
+
+    Returns:
+        Keyword arguments for `gazeprep.build`.
     """
     return read_run(run).record.preprocessing.build_options(detector_model, landmarks)

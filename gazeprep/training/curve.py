@@ -17,6 +17,12 @@ def has_curve(folder: Path) -> bool:
     return starts_with(folder / CURVE_FILES[0], b"epoch,lr,gaze_degrees,head_degrees\r\n")
 
 
+def describe_point(point: Point) -> str:
+    """A point of the curve in words, for the progress bar."""
+    text = f"epoch {point['epoch']:.1f}, gaze error {point['gaze_degrees']:.1f}°"
+    return text if point["head_degrees"] is None else f"{text}, head error {point['head_degrees']:.1f}°"
+
+
 def write_curve(output: Output, points: list[Point]) -> None:
     """Draft the curve as a table and a picture. Each point has epoch, lr, gaze_degrees and head_degrees."""
     table, picture = map(output.draft, CURVE_FILES)

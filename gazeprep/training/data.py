@@ -27,7 +27,7 @@ def training_set(stores: list[Store], options: RunOptions) -> GazeDataset:
     """
     view = options.view or default_view(stores)
     if options.jitter and not get_view(view).has_context:
-        raise UsageError(f"jitter moves the box of the crop view; {view} has none")
+        raise UsageError(f"jitter moves the face box, so it needs the crop view, not {view}")
     first = Preprocessing.of(stores[0].recipe, view)
     for store in stores[1:]:
         converted = is_converted(stores[0]) or is_converted(store)
@@ -49,11 +49,11 @@ def describe_run(samples: GazeDataset, options: RunOptions) -> Record:
     """The record of a run on the `training_set` of these options.
 
     Raises:
-        UsageError: Head supervision is asked for, and no sample has a head pose.
+        UsageError: Learning the head pose is asked for, and no sample has a head pose.
     """
     has_head, head_pose = bool(np.isfinite(samples.read_column(f"{samples.view}/head")).any()), options.head_pose
     if head_pose and not has_head:
-        raise UsageError("head supervision needs head poses, and no training row has one")
+        raise UsageError("--head-pose needs head poses, and no training row has one")
     if head_pose is None:  # a view that is framed by the head's pose has no use for it
         head_pose = has_head and not get_view(samples.view).needs_pose
     return Record(

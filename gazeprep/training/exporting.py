@@ -27,7 +27,9 @@ _SQUARINGS = 20
 
 
 def export_model(run: RunLike, out: PathLike, *, overwrite: bool = False) -> Path:
-    """Write a run's network as ONNX, once that has given the checkpoint's answers within 0.01°.
+    """Write a run's network as one ONNX file, which runs without torch and records how its patches are made.
+
+    The file is written only if its answers agree with the run's within 0.01°.
 
     The input `patches` is uint8 RGB (B, H, W, 3). The outputs are `gaze` (B, 3) and, if the run learnt it, `head`
     (B, 3, 3), in the frame of the patches' view, and `features` (B, D).
@@ -41,7 +43,7 @@ def export_model(run: RunLike, out: PathLike, *, overwrite: bool = False) -> Pat
         The file's path.
 
     Raises:
-        GazeprepError: The backbone cannot be exported, or the export answers otherwise.
+        GazeprepError: The backbone cannot be exported, or the export's answers differ from the run's.
     """
     checkpoint = open_run(run)
     if Path(out).suffix.lower() != ONNX_SUFFIX:
@@ -131,4 +133,6 @@ def _require_same_answers(checkpoint: Checkpoint, file: Path, patches: Array) ->
     if head is not None and true_head is not None:
         errors = np.maximum(errors, geodesic_distance(head.astype(float), true_head.astype(float)))
     if not (degrees := math.degrees(errors.max())) <= _MOST_DEGREES:
-        raise GazeprepError(f"the export of {checkpoint.path} answers {degrees:.3g}° off, so it is not written")
+        raise GazeprepError(
+            f"the export of {checkpoint.path} differs from the run by {degrees:.3g}°, so it is not written"
+        )

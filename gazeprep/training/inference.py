@@ -22,12 +22,20 @@ from gazeprep.training.options import InferenceOptions
 
 @dataclass(frozen=True)
 class Inference:
-    """A run's predictions for N rows of a store, from the patches of one `view`."""
+    """A run's predictions for N rows of a store.
 
-    rows: Array  # (N,) of the store, ascending
-    gaze: Array  # (N, 3), camera frame
-    head: Array  # (N, 3, 3), head to camera; NaN without head supervision
-    features: Array | None  # (N, D) float32, the penultimate layer
+    Attributes:
+        rows: (N,) The rows of the store, ascending.
+        gaze: (N, 3) Unit vectors in the camera frame.
+        head: (N, 3, 3) Rotations from the head to the camera. They are NaN if the run has not learnt the head pose.
+        features: (N, D) float32. What the network's last layer reads, or None if it was not asked for.
+        view: The view whose patches the network saw.
+    """
+
+    rows: Array
+    gaze: Array
+    head: Array
+    features: Array | None
     view: str
 
 
@@ -42,15 +50,21 @@ def infer(
     progress: bool = True,
     **given: Any,
 ) -> Inference:
-    """Apply a run to each good row of a store, labelled or not.
+    """Apply a run to each row of a store that has an image, whether or not it has a label.
 
     Args:
         run: The run's folder, or a checkpoint file.
-        store: The store, or its path.
-        split, subjects: Take only these rows.
-        features: Whether to keep the penultimate layer too.
+        store: The store, or its path. `build_options` tells how to build one that suits the run.
+        split, subjects: Choose the rows; all by default.
+        features: Whether to keep the features that the network's last layer reads.
         progress: Whether to show a progress bar.
         **given: The options below.
+
+    Returns:
+        The predictions, in the camera frame.
+
+    Raises:
+        GazeprepError: The run cannot be read, or the store is not made like its training data.
     """
     options, checkpoint, store = InferenceOptions.of(given), open_run(run), open_store(store)
     device = choose_device(options.device)
@@ -72,7 +86,7 @@ def batches_in_order(
 ) -> Iterable[dict[str, Any]]:
     """All of a dataset's items, as batches on the device. `progress` shows a bar."""
     loader = Loader(dataset, options.batch_size, device=device, threads=options.workers)
-    return progress_bar("infer", len(loader), "batches", progress, items=loader)
+    return progress_bar("predicting", len(loader), "batches", progress, items=loader)
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """The network: a face patch in, gaze and head pose in that patch's view out."""
 
+import logging
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from gazeprep.errors import GazeprepError, UsageError
 
+log = logging.getLogger(__name__)
 GAZETR = "gazetr"
 
 
@@ -77,7 +79,11 @@ class GazeModel(nn.Module):
 
 
 class GazeTR(nn.Module):
-    """GazeTR-Hybrid (Cheng and Lu, 2022): a small transformer over the cells of ResNet-18's last feature map."""
+    """GazeTR-Hybrid (Cheng and Lu, 2022): a small transformer over the cells of ResNet-18's last feature map.
+
+    A 1 x 1 convolution narrows the cells to `width`. A class token joins them, and learned positions are added once.
+    Six post-norm layers follow, each with 8 heads, a feed-forward width of 512 and a dropout of 0.1.
+    """
 
     def __init__(self, size: int, pretrained: bool, width: int = 32):
         super().__init__()
@@ -106,7 +112,7 @@ def _timm_model(name: str, size: int, pretrained: bool) -> "timm.models.ResNet":
     try:
         return _create_from_cache_first(name, pretrained=pretrained, num_classes=0, **sized)
     except Exception as error:  # the hub's client raises many unrelated types
-        advice = " Fetch its weights where there is a network and set HF_HOME, or add --no-pretrained."
+        advice = " Without a network, set HF_HOME to a cache that has its weights, or add --no-pretrained."
         raise GazeprepError(f"cannot make the backbone {name}: {error}.{advice if pretrained else ''}") from error
 
 
@@ -120,4 +126,5 @@ def _create_from_cache_first(name: str, **options: Any) -> "timm.models.ResNet":
         torch.set_rng_state(random_state)  # so that a seed gives one run, with or without a download
     finally:
         hub_settings.HF_HUB_OFFLINE = was_offline
+    log.info("Downloading the ImageNet weights of %s from Hugging Face. They are kept for later runs.", name)
     return timm.create_model(name, **options)

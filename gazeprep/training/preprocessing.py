@@ -64,7 +64,7 @@ class Preprocessing:
     def __str__(self) -> str:
         parts = [
             f"{self.view} at {self.size} px",
-            f"{self.detector} ({self.detector_model})" if self.detects else self.detector,
+            f"faces detected by {self.detector} ({self.detector_model})" if self.detects else "annotated faces",
         ]
         if not get_view(self.view).needs_pose:
             parts += [
@@ -143,7 +143,7 @@ class Reference:
     def mismatches(self, other: Preprocessing, converted: bool = False) -> list[str]:
         """How the `other` patches differ, in words. `converted` says whether `convert` made their store."""
         if self.own_boxes and other.detects:
-            return ["its boxes are a detector's, not the annotations' own, which no detector is known to repeat"]
+            return ["its boxes come from a detector, and no detector is known to repeat the annotations' own boxes"]
         return self.preprocessing.mismatches(other, self.converted or converted)
 
     def require_alike(self, other: Preprocessing, what: str, converted: bool = False) -> None:
@@ -158,7 +158,11 @@ class Reference:
                 "Add --force to go on all the same."
             )
         if self.own_boxes is None and other.detects and not (trained.detects or get_view(trained.view).needs_pose):
-            log.warning("If %s had boxes of their own, %s is framed otherwise. The run does not say.", self.name, what)
+            log.warning(
+                "It is not recorded whether %s had boxes of their own. If so, %s is framed differently.",
+                self.name,
+                what,
+            )
 
     def view_in(self, store: Store, force: bool) -> str:
         """The view of a store that a model of these patches is to read. Without `force`, it must be made alike."""

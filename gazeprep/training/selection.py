@@ -55,9 +55,9 @@ def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[R
     for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
         barred = sorted({span.subject for span in spans if (store.recipe.name, span.subject) in held_out})
         if names and barred:
-            raise UsageError(f"{', '.join(barred)} of {store.path}: held out for validation or testing")
+            raise UsageError(f"cannot train on {', '.join(barred)} of {store.path}: held out for validation or testing")
         if barred:
-            log.info("Held out of %s: %s", store.path.name, ", ".join(barred))
+            log.info("Subjects of %s that are held out for testing: %s", store.path.name, ", ".join(barred))
         kept = [
             span for span in spans if span.subject not in barred and (splits or span.split.lower() in TRAINING_SPLITS)
         ]
@@ -130,14 +130,19 @@ def choose_test_rows(
             if seen and seen != present:
                 wanted = present - seen
                 rows = sum(len(span) for span in spans if span.subject in seen)
-                notes.append(f"{rows} rows of the {len(seen)} subjects {why} are not tested")
+                notes.append(f"subjects {why} are not tested ({len(seen)} of {len(present)}, with {rows} rows)")
         if absent := expected - present:
-            notes.append(f"the store lacks {len(absent)} of the {len(expected)} subjects of this selection")
+            notes.append(
+                f"the store lacks {len(absent)} of the {len(expected)} subjects of this selection in the full dataset"
+            )
         if not wanted & present:
             raise GazeprepError(f"{store.path} has no rows in this selection ({description})")
         if damage := {name: value for name in ("box_noise", "occlusion") if (value := getattr(store.recipe, name))}:
-            notes.append("the store is damaged on purpose: " + ", ".join(f"{n} {v:g}" for n, v in damage.items()))
-        default = "all rows" if wanted == present else "unseen subjects"
+            notes.append(
+                "the store was built with deliberate disturbances: "
+                + ", ".join(f"{n} {v:g}" for n, v in damage.items())
+            )
+        default = "all rows" if wanted == present else f"all but the subjects {why}"
         tested = [span for span in spans if span.subject in wanted]
         selection = TestSelection(store, tested, description or default, notes, rows_of(tested))
         chosen.append(selection if lists is None else _listed(selection, lists))

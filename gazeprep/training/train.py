@@ -31,7 +31,7 @@ from gazeprep.training.checkpoint import (
     save_checkpoint,
     saved_checkpoint,
 )
-from gazeprep.training.curve import CURVE_FILES, Point, has_curve, write_curve
+from gazeprep.training.curve import CURVE_FILES, Point, describe_point, has_curve, write_curve
 from gazeprep.training.data import describe_run, same_samples, training_set
 from gazeprep.training.devices import choose_device
 from gazeprep.training.learner import Learner
@@ -45,12 +45,39 @@ _LEAST_STEPS_PER_POINT = 10
 
 @TrainOptions.document
 def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: bool = True, **given: Any) -> Path:
-    """Train the reference model on the labelled training rows, or resume.
+    """Train the reference model of the CROp paper on one store or several, or resume an interrupted run.
+
+    The model is a backbone and one linear layer, which gives the gaze's pitch and yaw, and nine numbers that an SVD
+    turns into the head's rotation. The loss is the angle between the gaze directions plus the angle between the
+    rotations. The optimizer is Adam. The input size is the store's. The backbone is any timm model, or `gazetr` for
+    GazeTR-Hybrid. The paper states no batch size. On an NVIDIA GPU, the default precision is bfloat16 if the GPU has
+    it, and otherwise float16. The last layer and the loss always stay in float32.
+
+    By default, it trains on the labelled rows of the splits `train`, `training` and `all`. It never trains on a split
+    whose name means validation or testing, such as `val`, `dev` or `my_test`, nor on any subject with a row in one. The
+    samples of each epoch's last, partial batch are left out. A row without a head pose still teaches gaze. So does a
+    store whose head poses cannot be corrected to the others' face model, as `GazeDataset` describes.
+
+    The folder `out` is called a run. None of its files is a pickle.
+
+    | File | Content |
+    |---|---|
+    | `model.safetensors` | The last epoch's weights, with a checksum. This file alone also serves as a run. |
+    | `curve.csv`, `curve.png` | The errors on the training batches; under `torchrun`, on those of the first process |
+    | `resume.safetensors` | The weights, the optimizer and the step, until training ends |
+
+    The header of the weights records the settings, how the patches were made, and each store's subjects and licence.
+
+    After an interruption, the same call resumes. On a CPU with the same number of threads, the weights then equal those
+    of an unbroken run, bit for bit. On a GPU the batches are the same, but the rounding may differ. A folder that holds
+    a run with other settings or data is refused, and a finished run is never overwritten.
+
+    To use several GPUs, run `torchrun --nproc-per-node 4 -m gazeprep train STORE --out RUN`.
 
     Args:
-        stores: One store or several, framed alike.
+        stores: One store or several. Their patches must be made alike, as `evaluate` describes.
         out: The run's folder.
-        progress: Whether to show progress.
+        progress: Whether to show a progress bar.
         **given: The options below.
 
     Returns:
@@ -77,10 +104,12 @@ def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: b
                 output.claim([MODEL_FILE, RESUME_FILE], lambda _: earlier is not None)
                 output.claim(CURVE_FILES, lambda _: earlier is not None and has_curve(folder))
             if earlier and earlier.record.mixes_head_zeros:
-                log.warning("this run began on head poses with different zeros, and goes on with one")
+                log.warning(
+                    "This run began with head poses of several face models. The rest of it corrects them to one."
+                )
             for store, added in zip(samples.stores, samples.head_zero.added_degrees, strict=True):
                 if record.settings.head_pose and added is None:
-                    log.warning("%s teaches only gaze: its head poses have a zero of their own", store.path)
+                    log.warning("%s teaches only gaze, since the offset of its face model is unknown.", store.path)
             loop = _TrainingLoop(output, record, samples, Learner(record, target, earlier), earlier)
             loop.train(options.workers, options.save_every, progress)
     return folder
@@ -98,14 +127,14 @@ class _TrainingLoop:
         self.share = min(batch_size, len(samples)) // processes
         if batch_size % processes or self.share < 2:  # batch normalization needs two
             raise UsageError(
-                f"batches of {batch_size} from {len(samples)} samples cannot give each of {processes} processes an "
-                "equal share of at least 2"
+                f"each process needs an equal share of a batch, of at least 2 samples. The batch size is {batch_size}, "
+                f"the number of processes {processes}, and the number of training samples {len(samples)}."
             )
         self.epoch_steps = max(len(samples) // batch_size, 1)
         self.curve: list[Point] = resumed.state["curve"] if resumed else []
         self.sums = torch.tensor(resumed.state["sums"] if resumed else [[0.0] * 2] * 2, device=learner.device)
         if resumed and resumed.state["processes"] != processes:
-            log.warning("the number of processes has changed, so the batches differ from those of an unbroken run")
+            log.warning("The number of processes has changed, so the batches differ from those of an unbroken run.")
 
     def train(self, workers: int | None, save_every: float, progress: bool) -> None:
         learner, first = self.learner, self.sampler.rank == 0
@@ -113,14 +142,14 @@ class _TrainingLoop:
         points = min(max(self.epoch_steps // _LEAST_STEPS_PER_POINT, 1), _POINTS_PER_EPOCH)
         if first:
             resuming = f", resuming at step {learner.steps}" if learner.steps else ""
-            log.info("%d samples (%s) on %s%s", len(self.samples), self.record.preprocessing, learner.device, resuming)
-        with progress_bar("train", total - learner.steps, "steps", progress and first, lasting=True) as bar:
+            samples = f"{len(self.samples)} samples ({self.record.preprocessing})"
+            log.info("Training %s on %s, on %s%s.", self.record.settings.backbone, samples, learner.device, resuming)
+        with progress_bar("training", total - learner.steps, "steps", progress and first, lasting=True) as bar:
             for batch in self._batches(workers):
                 self.sums += learner.step(batch)
                 bar.update()
                 if first and learner.steps * points % self.epoch_steps < points:
-                    shown = ", ".join(f"{name} {value:.3g}" for name, value in self._add_point().items() if value)
-                    bar.set_postfix_str(shown, refresh=False)
+                    bar.set_postfix_str(describe_point(self._add_point()), refresh=False)
                 if self.output and learner.steps < total and time.monotonic() - saved >= save_every:
                     state, tensors = learner.state()
                     self._save(self.output, RESUME_FILE, state | {"sums": self.sums.tolist()}, tensors)
@@ -160,7 +189,7 @@ class _TrainingLoop:
             try:
                 write_curve(output, self.curve)
             except GazeprepError as error:  # a curve that was edited meanwhile must not cost the weights
-                log.warning("the curve is not written: %s", error)
+                log.warning("The learning curve is not written: %s", error)
             output.publish(keep_earlier=True)
         save_checkpoint(output.draft(name), self.record, state, tensors)
         output.publish(keep_earlier=True)

@@ -125,7 +125,7 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     from gazeprep.detect.models import load_models
     from gazeprep.detect.packs import load_pack
     from gazeprep.detect.search import find_subject
-    from gazeprep.loading.dataset import channels_first
+    from gazeprep.loading.batches import channels_first
     from gazeprep.media.frame import ArrayFrame
     from gazeprep.media.ideal import IdealFrame
     from gazeprep.recipe import Recipe

@@ -146,7 +146,7 @@ def test_a_paired_comparison_uses_common_keys_and_tests_over_subjects(run, store
     guesses = in_camera(ours)[0], in_camera(ours, "norm", direction(1.2, 0))[0]
     expected = [degrees_between(guess, ours["camera/gaze"])[2:].mean() for guess in guesses]
     assert comparison.gaze_degrees == pytest.approx(expected, abs=1e-3)
-    assert "nothing to test" in str(gazeprep.evaluate(run, ours, against=run, out=tmp_path))
+    assert "no difference to test" in str(gazeprep.evaluate(run, ours, against=run, out=tmp_path))
     with pytest.raises(GazeprepError, match="no scored key in common"):
         gazeprep.evaluate(run, ours, against=run, against_stores=store, out=tmp_path)
 

@@ -52,7 +52,7 @@ def test_errors_are_pooled_and_by_subject_and_fold(store):
     result = gazeprep.score(raised(store).sample(frac=1, random_state=0), store)
     (score,) = result.scores
     assert (score.scored, score.gaze_degrees, score.mistake) == (36, pytest.approx(3), None)
-    assert not any(score.keys.values()) and "over 3 folds 3.00° ± 2.65°" in str(result)
+    assert not any(score.keys.values()) and "over 3 folds: 3.00° ± 2.65°" in str(result)
     assert result.to_pandas()["gaze_degrees"].to_dict() == pytest.approx({"p00": 1, "p01": 2, "p02": 6})
     np.testing.assert_allclose(result.to_pandas("sample").loc[store["key"], "gaze_degrees"], ERROR)
     apart = gazeprep.fold_table(gazeprep.score(raised(store)[12 * n : 12 * n + 12], store) for n in range(3))
@@ -106,7 +106,7 @@ def test_missing_doubled_and_unknown_keys_are_counted_and_named(store, caplog):
     assert (score.rows, score.left_out) == (24, {"no_prediction": 2})
     assert score.gaze_degrees == pytest.approx((10 * 2 + 12 * 6) / 22)
     assert all(key in text for text in (caplog.text, str(score)) for key in (*store["key"][[12, 17]], "day99"))
-    assert "12 rows of the 1 subjects without any prediction" in str(score)
+    assert "subjects that have no prediction are not tested (1 of 3, with 12 rows)" in str(score)
     assert gazeprep.score(raised(store), store, fold=1).scores[0].keys["outside"] == 24
 
 

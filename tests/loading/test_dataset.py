@@ -73,7 +73,7 @@ def test_cameras_and_where(built):
         assert keys(built[0], where=where) == others
     for options, message in [
         ({"where": table.frame > 0}, "has no key 'mpii/"),
-        ({"where": lambda rows: rows.sort_values("norm_yaw").reset_index().frame > 0}, "goes by key"),
+        ({"where": lambda rows: rows.sort_values("norm_yaw").reset_index().frame > 0}, "matched by key"),
         ({"cameras": "cam9"}, "no camera cam9"),
         ({"cameras": "webcam"}, "its cameras"),
         ({"where": lambda table: table.frame}, "must give True or False"),

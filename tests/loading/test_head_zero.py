@@ -66,9 +66,7 @@ def test_an_offset_that_nothing_tells_is_unknown(lab, built, caplog):
     assert head_pitch_offset(lab("still", (12, 0), heads=HEADS[[0] * 30])) is None
     dataset = GazeDataset([built[0], blind])
     assert dataset.head_zero.added_degrees == (0, None) and not dataset.head_zero.known
-    assert "a zero of their own" in caplog.text and degrees_off(camera_heads(dataset)[36:]) == pytest.approx(
-        12, abs=1e-3
-    )
+    assert "offset is unknown" in caplog.text and degrees_off(camera_heads(dataset)[36:]) == pytest.approx(12, abs=1e-3)
     strict = GazeDataset([built[0], blind], heads="strict", fields="camera/head")
     for name in ("head", "camera/head"):
         assert [bool(item[name].isnan().all()) for item in strict] == [False] * 36 + [True] * 30

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 import gazeprep
 from gazeprep.errors import UsageError
 from gazeprep.loading.jitter import JitteredCrops
+from support.jitter import item_with_box
 from support.stores import psnr
 from support.training_kit import builder
 
@@ -44,7 +45,7 @@ def pixels(item):
 def assert_like_the_build(crops, built, box, least_psnr):
     assert len(built) == len(crops)
     for index, expected in enumerate(gazeprep.GazeDataset(built)):
-        item = crops.with_box(index, built[box][index])
+        item = item_with_box(crops, index, built[box][index])
         assert (item["key"], item["subject"]) == (expected["key"], expected["subject"])
         assert all(torch.allclose(item[name], expected[name], rtol=0, atol=1e-7) for name in LABELS)
         assert psnr(pixels(item), pixels(expected)) > least_psnr
@@ -73,7 +74,7 @@ def test_a_photograph_at_full_size_is_as_close(cluster, shared, detector_pack, t
         return gazeprep.open_store(builder(cluster, tmp_path)("custom", shared / "faces/portrait.jpg", name, **options))
 
     crops, built = JitteredCrops(make("wide", margin=0.3), labelled=False), make("noisy", box_noise=0.2, seed=1)
-    assert psnr(pixels(crops.with_box(0, built["crop/bbox"][0])), built["crop/image"][0]) > 35
+    assert psnr(pixels(item_with_box(crops, 0, built["crop/bbox"][0])), built["crop/image"][0]) > 35
 
 
 def test_no_jitter_is_the_stored_crop(store):
@@ -109,7 +110,7 @@ def test_more_jitter_than_the_margin_holds_is_an_error(store, noisy):
         JitteredCrops(store, 0.21)
     with pytest.raises(UsageError, match=r"--margin 0\.3 "):
         JitteredCrops(noisy, 0.2)
-    with pytest.raises(UsageError, match="must lie in"):
+    with pytest.raises(UsageError, match="at least 0 and less than 1"):
         JitteredCrops(store, -0.1)
 
 

@@ -3,6 +3,7 @@ import json
 import shutil
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -131,6 +132,22 @@ def test_a_buffer_is_used_again_when_its_last_view_goes():
     del view
     decoys = [np.empty(32, "u1") for _ in range(20)]  # would take the memory, had it been freed
     assert buffers.allocate((8, 4)).ctypes.data == address not in [it.ctypes.data for it in decoys]
+
+
+def test_small_lossless_images_are_read_by_one_thread_unless_more_is_done_to_them(built, monkeypatch):
+    monkeypatch.setattr("gazeprep.loading.loader._default_threads", lambda: 5)
+    threads = {kind: Loader(make(built), 2).threads for kind, make in DATASETS.items()}
+    assert threads == {kind: 1 if kind in ("plain", "mirrored", "subset", "joined") else 5 for kind in DATASETS}
+    assert Loader(Clips(GazeDataset(built[1]), 2), 2).threads == 1
+    assert Loader(GazeDataset(built), 2, threads=3).threads == 3
+
+
+@pytest.mark.parametrize(("recipe", "threads"), [({"size": 128}, 1), ({"size": 224}, 5), ({"codec": "jpeg"}, 5)])
+def test_large_or_compressed_images_are_read_by_all_threads(built, monkeypatch, recipe, threads):
+    monkeypatch.setattr("gazeprep.loading.loader._default_threads", lambda: 5)
+    dataset = GazeDataset(built)
+    dataset.stores[1].recipe = replace(dataset.stores[1].recipe, **recipe)
+    assert Loader(dataset, 2).threads == threads
 
 
 def test_leaving_the_loop_leaves_no_thread(built):

@@ -14,6 +14,7 @@ from gazeprep.synth.camera import Camera
 from gazeprep.synth.renderer import Light, locate, render
 from gazeprep.synth.subject import Subject
 from support.batches import assert_same
+from support.jitter import item_with_box
 from support.stores import psnr
 
 CORNERS = ("right_eye_outer", "right_eye_inner", "left_eye_inner", "left_eye_outer", "mouth_right", "mouth_left")
@@ -97,7 +98,7 @@ def test_flipped_landmarks_are_those_of_the_mirrored_scene(store):
 
 def test_a_jittered_crop_flips_with_its_own_box_and_labels(store):
     flipped, crops = JitteredCrops(store, seed=0, mirror=1)[0], JitteredCrops(store, seed=0)
-    expected = crops.with_box(1, flipped["bbox"].numpy())
+    expected = item_with_box(crops, 1, flipped["bbox"].numpy())
     assert (
         flipped["image"].equal(crops[0]["image"].flip(2))
         and psnr(*(it["image"].numpy() for it in (flipped, expected))) > 27
@@ -114,7 +115,7 @@ def test_a_field_without_a_mirror_image_is_refused(store):
         GazeDataset(store, fields="extra/eye_contact", symmetric="extra/eye_contact", mirror=1)[0]["extra/eye_contact"]
         == 0
     )
-    with pytest.raises(UsageError, match="must lie in"):
+    with pytest.raises(UsageError, match="between 0 and 1"):
         GazeDataset(store, mirror=50)
 
 

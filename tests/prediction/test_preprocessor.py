@@ -84,7 +84,7 @@ def test_a_given_box_is_cut_as_a_tables_is_and_no_detector_stands_in_for_it(scen
     np.testing.assert_array_equal([face.image for face in faces], store["crop/image"][:])
     np.testing.assert_array_equal([face.rotation for face in faces], store["crop/rotation"])
     assert cut(pictures[0], bbox=[]) == cut(pictures[0], bbox=[5000, 0, 5100, 100]) == []
-    with pytest.raises(GazeprepError, match=r"boxes\.zarr: its boxes are a detector's"):
+    with pytest.raises(GazeprepError, match=r"boxes\.zarr: its boxes come from a detector"):
         cut(pictures[0])
     assert len(Preprocessor.like(store, calibration=calibration, force=True, **pack)(pictures[0])) == 2
 

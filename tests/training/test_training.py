@@ -152,7 +152,7 @@ def test_rows_without_gaze_are_left_out_and_rows_without_head_pose_are_not(build
         ({"fold": 1}, "folds 0 to 0"),
         ({"fold": -1}, "no fold -1"),
         ({"jitter": 0.1}, "--margin 0.15"),
-        ({"jitter": 0.1, "view": "norm"}, "norm has none"),
+        ({"jitter": 0.1, "view": "norm"}, "crop view, not norm"),
         ({"view": "eye_left"}, "choose from crop, norm"),
         ({"epochs": 0}, "epochs is 0"),
         ({"batch_size": 1}, "batch_size is 1"),
