@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """Train on one dataset's synthetic release, and test on unseen subjects, the other five, and far off-axis faces.
 
-Prints the table of docs/training.md. Whatever is in the folder already is used again.
+Prints the table of docs/guides/train.md. Whatever is in the folder already is used again.
 """
 
 import argparse
