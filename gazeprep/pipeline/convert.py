@@ -77,6 +77,10 @@ def _recipe(source: Store, codec: str | None, view: str | None) -> Recipe:
         if view not in source.views:
             raise UsageError(f"{source.path} cannot be cut down to {view!r}: its face views are {recipe.mode}")
         recipe = replace(recipe, mode=view, eyes=None, margin=recipe.margin if get_view(view).has_context else 0.0)
+        # Crops need no pose. But if labels start at the fitted origin, predictions must get theirs by the same fit.
+        if "detection/origin" in source:
+            is_fitted = (source["camera/origin"][:] == source["detection/origin"][:]).all(axis=1)
+            recipe = replace(recipe, fits_origin=bool(is_fitted.any()))
     return recipe.canonical()
 
 

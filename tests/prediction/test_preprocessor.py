@@ -171,6 +171,20 @@ def test_a_landmark_model_that_crops_never_used_is_no_mismatch(scene, detector_p
         Preprocessor.like(crops, calibration=calibration, detector_model=detector_pack)(pictures[0])
 
 
+def test_converted_crops_keep_the_origin_that_their_labels_start_at(scene, detector_pack, cluster, tmp_path):
+    pictures, calibration, _ = scene
+    pack = pack_with_landmarks(tmp_path / "pack", detector_pack, np.random.default_rng(0).uniform(-0.5, 0.5, (106, 2)))
+    target = {"target_x_mm": 30, "target_y_mm": 90, "target_z_mm": 0}
+    Image.fromarray(alone := pictures[0] * (np.arange(480) < 240)[:, None]).save(tmp_path / "alone.png")
+    table = write_table(tmp_path / "targets.csv", [{"path": "alone.png"} | target])
+    options = {"detector": "insightface", "detector_model": pack, "calibration": calibration, "size": 48}
+    both = gazeprep.build("custom", table, tmp_path / "both.zarr", scheduler=cluster, **options)
+    crops = gazeprep.open_store(gazeprep.convert(both, tmp_path / "crops.zarr", view="crop", scheduler=cluster))
+    (face,) = Preprocessor.like(crops, calibration=calibration, detector_model=pack)(alone)
+    ray = [30, 90, 0] - face.origin
+    np.testing.assert_allclose(crops["camera/gaze"][0], ray / np.linalg.norm(ray), atol=1e-9)
+
+
 PICTURE = np.zeros((270, 480, 3), np.uint8)
 
 
