@@ -1,4 +1,4 @@
-"""The experiments behind docs/eye-contact.md, on rendered people.
+"""The experiments behind the figures in docs/guides/eye-contact.md and `gazeprep.contact.Settings`, on rendered people.
 
 `tune` varies each default on one group of people. `report` measures the defaults on another. The gaze model is trained
 on a third. Whatever is finished in the work folder is used again.

@@ -1,6 +1,7 @@
-"""Eye contact with what lies next to the camera, learnt without labels, and attention over time.
+"""Detect when people look at a device next to the camera, without labels, and measure their attention over time.
 
-Names are imported on first use, and only running a gaze model imports torch. See docs/eye-contact.md.
+`fit`, `predict`, `evaluate` and `attention` do what the commands of `gazeprep contact` do. `EyeContactDetector` and
+`Timeline` work on arrays, and need no torch. The package needs the `train` extra.
 """
 
 import lazy_loader

@@ -29,17 +29,28 @@ _LEAST_ELSEWHERE, _ELSEWHERE = 0.05, 3
 
 
 class NoContactCluster(GazeprepError):
-    """The gaze points do not show both a device and something else."""
+    """No detector can be fitted, because the gaze does not show both a device and something else.
+
+    That is so if fewer than 100 gaze rays meet the camera plane, if no compact cluster lies within `max_offset` of the
+    camera, or if under 5% of the points lie well outside that cluster.
+    """
 
 
 @dataclass(frozen=True)
 class Clusters:
-    """N gaze points in clusters, and the labels that follow. Lengths are in millimetres."""
+    """The points where N gaze rays meet the camera plane, their clusters, and the labels that follow from those.
 
-    points: Array  # (N, 2) on the camera plane; NaN where the ray misses it
-    cluster: Array  # (N,) numbered from the camera outward, or NOISE
-    label: Array  # (N,) 1 for the device, 0 beyond the margin, NaN for unused
-    distance: float  # of the median face from the plane
+    Attributes:
+        points: (N, 2) in millimetres from the camera; NaN where the ray misses the plane.
+        cluster: (N,) numbered from 0 for the one nearest the camera; -1 for a point in no cluster.
+        label: (N,) 1 for the device, 0 for a point beyond the margin around it, and NaN for an unused one.
+        distance: The median distance of the faces from the plane, in millimetres.
+    """
+
+    points: Array
+    cluster: Array
+    label: Array
+    distance: float
 
     @property
     def centre(self) -> Array:
@@ -80,7 +91,8 @@ def find_clusters(origin: Array, gaze: Array, settings: Settings) -> Clusters:
     hits = np.flatnonzero(finite_rows(points))
     if len(hits) < MIN_POINTS:
         raise NoContactCluster(
-            f"{len(hits)} of {len(points)} gaze rays meet the camera plane, and clustering needs {MIN_POINTS}"
+            f"only {len(hits)} of {len(points)} frames have a face whose gaze meets the camera plane, and clustering "
+            f"needs {MIN_POINTS}. Give longer recordings, or more of them."
         )
     distance = float(np.median(origin[hits, 2]))
     if distance < _NEAREST_FACE:
@@ -151,13 +163,14 @@ def require_device(clusters: Clusters, settings: Settings) -> None:
     if clusters.offset_degrees > settings.max_offset:
         raise NoContactCluster(
             f"no cluster of gaze points lies near the camera: the nearest is at ({x:.0f}, {y:.0f}) mm, "
-            f"{clusters.offset_degrees:.0f} degrees away, and max_offset is {settings.max_offset:g}. Either nobody "
-            "looks at the device, or the gaze model or the field of view is far off."
+            f"{clusters.offset_degrees:.0f} degrees away, and --max-offset is {settings.max_offset:g}. Either nobody "
+            "looks at the device, or the gaze model or the field of view is far off. For a large device, such as a "
+            "monitor, raise --max-offset."
         )
     if radius > _span_mm(settings.max_offset, clusters.distance):
         raise NoContactCluster(
             f"the gaze points form no compact cluster near the camera: half of the nearest one lies over {radius:.0f} "
-            f"mm from its centre, which is too wide for a max_offset of {settings.max_offset:g} degrees"
+            f"mm from its centre, which is too wide for a --max-offset of {settings.max_offset:g} degrees"
         )
     elsewhere = np.sum((clusters.label == 0) & (apart > _ELSEWHERE * radius))
     if elsewhere < max(_LEAST_ELSEWHERE * usable, _LEAST_NEIGHBOURS):
@@ -170,8 +183,8 @@ def require_device(clusters: Clusters, settings: Settings) -> None:
     largest = np.median(clusters.points[clusters.cluster == sizes.argmax()], axis=0)
     if sizes.argmax() and np.hypot(*largest) <= _span_mm(settings.max_offset, clusters.distance):
         log.warning(
-            "the cluster nearest the camera has %d points, but one of %d also lies near it. If that is the device, "
-            "raise min_cluster above %.2f.",
+            "the cluster that is taken for the device has %d gaze points, but a larger one of %d also lies near the "
+            "camera. If the larger one is the device, raise --min-cluster above %.2f.",
             sizes[0],
             sizes.max(),
             sizes[0] / usable,

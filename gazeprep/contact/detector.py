@@ -23,25 +23,47 @@ _HEADER, _FORMAT_VERSION = "gazeprep.contact", 1
 
 @Settings.document
 class EyeContactDetector:
-    """Tells eye contact from a gaze model's features: `fit` it to unlabelled frames, then `predict`."""
+    """Tells eye contact from a gaze model's features. `fit` it to unlabelled frames, then `predict`. It needs no torch.
+
+    Args:
+        **settings: The options below. `Settings` says how their defaults were chosen.
+
+    Attributes:
+        settings: Those options.
+        clusters: The clusters of the last `fit`, even if that was refused. They are not saved.
+        model_checksum: The SHA-256 of the checkpoint whose features it was fitted on, if that is known.
+    """
 
     def __init__(self, **settings: Any) -> None:
         self.settings = Settings.of(settings)
-        self.clusters: Clusters | None = None  # of the last `fit`, even if that found them wanting; never saved
-        self.model_checksum: str | None = None  # of the checkpoint whose features it was fitted on, where known
+        self.clusters: Clusters | None = None
+        self.model_checksum: str | None = None
         self._svm: Svm | None = None
 
     def fit(self, features: ArrayLike, origin: ArrayLike, gaze: ArrayLike, confidence: ArrayLike | None = None) -> Self:
-        """Learn without labels. Rows with NaN, or a `confidence` below `min_confidence`, are left out.
+        """Learn from N frames without labels.
+
+        Each gaze ray is followed to the camera plane, z = 0. OPTICS orders a random 2,000 of these points by density,
+        and each valley of its reachability plot is a cluster. A cluster has at least the share `min_cluster` of them,
+        and at least 15. The other points join the cluster of their nearest sampled neighbour.
+
+        The cluster whose centre is nearest the camera gives the examples of eye contact. Points farther than `margin`
+        from it give the examples of looking away. A class-weighted support vector machine learns from the features of
+        up to 4,000 frames of each class, after a principal component analysis.
+
+        Frames are left out if they have a NaN, a `confidence` below `min_confidence`, or a gaze away from the plane.
 
         Args:
-            features: The gaze model's features (N, D).
+            features: The gaze model's features (N, D), such as a `Predictor` gives for each face.
             origin: Where the gaze starts (N, 3), in camera-frame millimetres.
             gaze: Its direction (N, 3), in the camera frame.
             confidence: The face detector's scores (N,), from 0 to 1.
 
+        Returns:
+            This detector.
+
         Raises:
-            NoContactCluster: The rays do not show both a device and something else.
+            NoContactCluster: The gaze does not show both a device and something else.
         """
         self._svm = self.clusters = None
         features = _features(features)
@@ -55,7 +77,15 @@ class EyeContactDetector:
         return self
 
     def fit_labels(self, features: ArrayLike, labels: ArrayLike) -> Self:
-        """The supervised baseline: learn from features (N, D) and labels (N,), which are 1, 0 or NaN."""
+        """Learn from given labels instead, as the supervised baseline does.
+
+        Args:
+            features: The gaze model's features (N, D).
+            labels: (N,) 1 for eye contact, 0 for none, or NaN to leave the frame out.
+
+        Returns:
+            This detector.
+        """
         self._svm = self.clusters = None
         features = _features(features)
         labels = _shaped("labels", labels, len(features))
@@ -65,21 +95,24 @@ class EyeContactDetector:
         return self
 
     def decision_function(self, features: ArrayLike) -> Array:
-        """Scores (N,) for features (N, D): positive for eye contact, and NaN where the features are."""
+        """Give scores (N,) for features (N, D). A score is above 0 for eye contact, and NaN if a feature is NaN."""
         features, svm = _features(features), self._fitted()
         if features.shape[1] != len(svm.mean):
             raise UsageError(f"the detector was fitted on {len(svm.mean)} features, not {features.shape[1]}")
         return svm.decide(features, self.settings.kernel)
 
     def predict(self, features: ArrayLike) -> Array:
-        """Whether there is eye contact (N,), for finite features (N, D)."""
+        """Say whether there is eye contact, as booleans (N,), for features (N, D), which must be finite."""
         scores = self.decision_function(features)
         if np.isnan(scores).any():
             raise UsageError("some features are not finite; `decision_function` gives NaN for such rows")
         return scores > 0
 
     def save(self, path: PathLike) -> Path:
-        """Write one safetensors file, which runs no code when loaded. It replaces an earlier detector, nothing else."""
+        """Write the detector as one safetensors file, which holds no pickle, and return its path.
+
+        An earlier detector at `path` is replaced. Any other file there is refused.
+        """
         with output_file(path, "detector", recognize=_is_detector, ledger=False) as output:
             output.draft(output.main).write_bytes(self.to_bytes())
         return Path(path)
@@ -111,7 +144,7 @@ class EyeContactDetector:
 
     def _fitted(self) -> Svm:
         if self._svm is None:
-            raise UsageError("the detector is not fitted")
+            raise UsageError("the detector is not fitted yet: call fit, fit_labels or load first")
         return self._svm
 
 

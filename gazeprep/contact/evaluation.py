@@ -1,7 +1,7 @@
 """`gazeprep contact evaluate`: the detector and two baselines against given labels."""
 
 from contextlib import nullcontext, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.strict_json import write_json
@@ -18,7 +17,7 @@ from gazeprep.contact.clusters import NoContactCluster, find_clusters
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import LABEL, Observations, has_labels, observe
 from gazeprep.contact.scores import BUCKETS, Score, best_threshold, camera_angle, head_bucket
-from gazeprep.contact.settings import Settings
+from gazeprep.contact.settings import ContactOptions, Settings
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.store.reader import Store
 from gazeprep.training.selection import Stores, open_stores
@@ -29,23 +28,40 @@ _FILES = ("scores.json", "plane.png", "bars.png", "buckets.png")
 
 @dataclass(frozen=True)
 class Group:
-    """Labelled frames, such as those of one visibility category, and each method's score on them."""
+    """A group of labelled frames, such as those of one visibility category, and each method's score on it.
+
+    Attributes:
+        frames: How many frames it has.
+        no_face_share: The share of them that have no usable face.
+        faces: Each method's score on the frames with a face.
+        all_frames: Each method's score on all frames, where one without a usable face counts as "no eye contact".
+    """
 
     frames: int
     no_face_share: float
     faces: dict[str, Score]
-    all_frames: dict[str, Score]  # a frame without a usable face counts as "no eye contact"
+    all_frames: dict[str, Score]
 
 
 @dataclass
 class Evaluation:
-    """The scores of all labelled frames, and by visibility category and head pose."""
+    """The result of `evaluate`.
+
+    Attributes:
+        protocol: "leaving one person out" or "across datasets".
+        settings: How the detectors were fitted.
+        overall: The scores on all labelled frames.
+        visibility: The scores for each value of the column `visibility`.
+        head_pose: The scores in 5 x 5 ranges of head pose, by pitch and then by yaw, from negative to positive angles.
+        notes: What was left out, and which fits were refused.
+        files: The files that were written.
+    """
 
     protocol: str
     settings: Settings
     overall: Group
     visibility: dict[str, Group]
-    head_pose: list[list[Group]]  # by pitch, then yaw, in the order of BUCKETS
+    head_pose: list[list[Group]]
     notes: list[str]
     files: list[str] = field(default_factory=list)
 
@@ -54,9 +70,9 @@ class Evaluation:
         return asdict(self) | {"head_pose_buckets_degrees": list(BUCKETS)}
 
     def __str__(self) -> str:
-        rows = [("without the no-face frames", self.overall, self.overall.faces)]
+        rows = [("frames without a face left out", self.overall, self.overall.faces)]
         rows += [(f"  {name}", group, group.faces) for name, group in self.visibility.items()]
-        rows += [("with them, as no contact", self.overall, self.overall.all_frames)]
+        rows += [("counting them as no eye contact", self.overall, self.overall.all_frames)]
         table = {
             name: {"frames": it.frames, "no face": f"{it.no_face_share:.1%}", **scores} for name, it, scores in rows
         }
@@ -64,10 +80,10 @@ class Evaluation:
         grid = [[f"{one.pooled:.2f} ({one.frames})".replace("nan", "-") for one in row] for row in scores]
         return "\n".join(
             [
-                f"Matthews correlation, mean ± SD over people, {self.protocol}",
+                f"Matthews correlation (1 is perfect, 0 is chance), mean ± SD over people, {self.protocol}",
                 pd.DataFrame.from_dict(table, orient="index").to_string(),
                 "",
-                "Unsupervised, pooled (frames), by head pose in degrees",
+                "The unsupervised score by head pose in degrees, over all people, with the number of frames",
                 pd.DataFrame(grid, BUCKETS, pd.Index(BUCKETS, name="pitch \\ yaw")).to_string(),
                 *([""] if self.notes else []),
                 *self.notes,
@@ -76,6 +92,7 @@ class Evaluation:
         )
 
 
+@ContactOptions.document
 @Settings.document
 def evaluate(
     run: PathLike,
@@ -83,41 +100,57 @@ def evaluate(
     out: PathLike | None = None,
     *,
     train: Stores | None = None,
-    split: Names = None,
-    subjects: Names = None,
-    force: bool = False,
-    overwrite: bool = False,
-    device: str | None = None,
     progress: bool = True,
-    **settings: Any,
+    **given: Any,
 ) -> Evaluation:
-    """Score the method and its baselines against the stores' column `eye_contact`.
+    """Score the eye-contact detector and two baselines against your own labels.
+
+    Build the stores from a table with the columns `subject` and `eye_contact`, which holds 1 or 0, yes or no, or
+    nothing. An optional column `visibility` sorts the frames into categories of your choice, which are also scored
+    separately.
+
+    | Method | What it learns from |
+    |---|---|
+    | `unsupervised` | The labels that clustering gives, as in `fit` |
+    | `supervised` | Your labels, with the same classifier |
+    | `gaze_angle` | Your labels, to find the best threshold on the angle by which the gaze misses the camera |
+
+    The score is the Matthews correlation. It is undefined, and left out, where all labels are the same. A fit that is
+    refused scores 0, and gets a note.
+
+    Scores are also given by the head's pitch and yaw in the normalized camera, in ranges that end at ±10° and ±20°.
+    That head pose is the annotated one, or else the model's, or else the one fitted to detected points.
 
     Args:
         run: The gaze model: a run's folder, or a checkpoint file.
-        stores: One store or several, with labels.
-        out: A folder for the scores and plots.
-        train: Stores to fit on. Without them, each person is scored by detectors fitted on all the others.
-        split, subjects: Score only these rows.
-        force: Accept patches that are not made like the run's training data.
-        overwrite: Replace an earlier result in `out`.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        stores: One store or several, with labels. `split` and `subjects` select among their rows.
+        out: A folder for `scores.json` and the pictures `plane.png`, `bars.png` and `buckets.png`. Without it, nothing
+            is written.
+        train: Other stores to fit on, with all their rows. Without them, each person is scored by detectors that were
+            fitted on all the other people.
         progress: Whether to show progress bars.
-        **settings: The options below.
+        **given: The options below.
+
+    Returns:
+        The scores: overall, by visibility and by head pose.
+
+    Raises:
+        GazeprepError: A store has no valid labels, or there is only one person and no `train`.
     """
-    chosen, tested = Settings.of(settings), open_stores(stores)
-    fitted_on = open_stores(train) if train else []
+    options = ContactOptions.of(given, others=Settings.declared())
+    settings = Settings.of(given, others=ContactOptions.declared())
+    tested, fitted_on = open_stores(stores), open_stores(train) if train else []
     for store in tested + [store for store in fitted_on if LABEL in store]:
         _require_labels(store)
     if both := {store.path for store in tested} & {store.path for store in fitted_on}:
         raise UsageError(f"{min(both)} would be scored on its own training frames; leave out --train")
-    options: dict[str, Any] = {"force": force, "device": device, "progress": progress}
-    with (
-        nullcontext() if out is None else output_folder(out, "contact evaluate", _FILES, overwrite=overwrite) as output
-    ):
-        test = observe(run, tested, split, subjects, **options)
-        training = observe(run, fitted_on, **options) if fitted_on else None
-        result = score(test, training, chosen)
+    guard = (
+        nullcontext() if out is None else output_folder(out, "contact evaluate", _FILES, overwrite=options.overwrite)
+    )
+    with guard as output:
+        test = observe(run, tested, options, progress)
+        training = observe(run, fitted_on, replace(options, split=None, subjects=None), progress) if train else None
+        result = score(test, training, settings)
         if output:
             _write(result, training or test, output)
             result.files = output.files
@@ -128,11 +161,11 @@ def score(test: Observations, training: Observations | None, settings: Settings)
     """Score `test` by detectors fitted on `training`; without it, each person by those fitted on all the others."""
     person, face = test.identity["subject"], test.faces(settings.min_confidence)
     scored = ~np.isnan(test.label) & test.readable
-    notes = [] if scored.all() else [f"{np.sum(~scored)} frames have no label or no readable picture."]
+    notes = [] if scored.all() else [f"{np.sum(~scored)} frames are not scored: they lack a label or a picture."]
     source = training or test
     if training is None and len(set(person[scored])) < 2:
         raise GazeprepError(
-            "leaving one person out needs labels of two subjects or more; or fit on others with --train"
+            "leaving one person out needs labels of two subjects or more. Add subjects, or fit on others with --train."
         )
     if training and (shared := set(person) & set(training.identity["subject"])):
         notes.append(f"These subjects' names also occur in the training stores: {', '.join(sorted(shared))}.")
@@ -158,7 +191,7 @@ def score(test: Observations, training: Observations | None, settings: Settings)
 
     pitch, yaw = head_bucket(test.head_degrees).T
     if unposed := np.sum(scored & face & (pitch < 0)):
-        notes.append(f"{unposed} faces have no head pose, and are in no bucket.")
+        notes.append(f"{unposed} faces have no head pose, and are left out of the scores by head pose.")
     return Evaluation(
         "across datasets" if training else "leaving one person out",
         settings,
@@ -191,13 +224,15 @@ def _verdicts(
     angle = camera_angle(source.origin, source.gaze)
     known = fit & np.isfinite(angle + source.label)
     if len(set(source.label[known])) < 2:
-        raise GazeprepError("the labels do not have both classes")
+        raise GazeprepError("the labels need frames both with and without eye contact")
     return camera_angle(test.origin[rows], test.gaze[rows]) <= best_threshold(angle[known], source.label[known])
 
 
 def _require_labels(store: Store) -> None:
     if LABEL not in store:
-        raise GazeprepError(f"{store.path} has no labels: build it with `build custom` and a column eye_contact")
+        raise GazeprepError(
+            f"{store.path} has no labels of eye contact. Build it from a table with a column eye_contact."
+        )
     values = store[LABEL]
     wrong = values[~np.isin(values, (0, 1)) & ~np.isnan(values)] if has_labels(store) else values[values != ""]
     if len(wrong):

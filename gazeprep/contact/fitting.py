@@ -7,20 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import Observations, model_checksum, observe
 from gazeprep.contact.plots import plot_plane
-from gazeprep.contact.settings import Settings
+from gazeprep.contact.settings import ContactOptions, Settings
 from gazeprep.errors import GazeprepError
 from gazeprep.training.selection import Stores
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A fitted detector, the number of frames and of usable faces that it saw, and the files written."""
+    """The result of `fit`.
+
+    Attributes:
+        detector: The fitted detector.
+        frames: How many frames were read.
+        faces: How many of them have a usable face.
+        files: The detector's file and the picture of the gaze points, if they were written.
+    """
 
     detector: EyeContactDetector
     frames: int
@@ -40,49 +46,53 @@ class Fit:
 
     def __str__(self) -> str:
         text = (
-            "{faces} of {frames} frames have a usable face; {rays_away} of their gaze rays miss the camera plane.\n"
-            "Clusters: {clusters}. The device's lies at ({device_mm[0]:.0f}, {device_mm[1]:.0f}) mm, "
-            "{device_degrees:.1f} degrees from the camera.\n"
-            "{positives} positives, {negatives} negatives, {unused} unused in the margin."
+            "{faces} of {frames} frames have a usable face. In {rays_away} of them the gaze misses the camera plane.\n"
+            "Clusters of gaze points: {clusters}. The one taken for the device lies {device_degrees:.1f} degrees from "
+            "the camera, at ({device_mm[0]:.0f}, {device_mm[1]:.0f}) mm.\n"
+            "{positives} frames were labelled as eye contact and {negatives} as looking away. {unused} were too near "
+            "the device's cluster to tell."
         )
         values = self.to_dict()
         return "\n".join([text.format(**values, rays_away=self.faces - values["points"]), *values["files"]])
 
 
+@ContactOptions.document
 @Settings.document
 def fit(
     run: PathLike,
     stores: Stores,
     out: PathLike | None = None,
     *,
-    split: Names = None,
-    subjects: Names = None,
-    force: bool = False,
-    overwrite: bool = False,
-    device: str | None = None,
     progress: bool = True,
-    **settings: Any,
+    **given: Any,
 ) -> Fit:
-    """Fit a detector on a run's features, using no label.
+    """Fit an eye-contact detector to a gaze model's features, without labels.
+
+    `EyeContactDetector.fit` describes the method. Each gaze ray starts at the origin that the store has for the face:
+    the annotated one or, in a store that was built with a face detector, the fitted one. Where a store of crops has no
+    such origin, the ray starts on the line of sight to the box, at the distance at which the box is 190 mm wide.
 
     Args:
         run: The gaze model: a run's folder, or a checkpoint file.
-        stores: One store or several, of people who look at a device next to the camera, and elsewhere.
-        out: The detector's file. A picture of the gaze plane goes beside it, even if the fit is refused.
-        split, subjects: Take only these rows.
-        force: Accept patches that are not made like the run's training data.
-        overwrite: Replace an earlier result in `out`.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        stores: One store or several, of people who look both at a device next to the camera and elsewhere. Their
+            patches must be made like the run's training data.
+        out: The file to save the detector in. A picture of the gaze points is written beside it as `NAME-plane.png`,
+            even if the fit is refused. Without `out`, nothing is written.
         progress: Whether to show progress bars.
-        **settings: The options below.
+        **given: The options below.
+
+    Returns:
+        The detector, with counts of what it was fitted on.
 
     Raises:
         NoContactCluster: The gaze does not show both a device and something else.
     """
-    detector = EyeContactDetector(**settings)
+    options = ContactOptions.of(given, others=Settings.declared())
+    detector = EyeContactDetector(**asdict(Settings.of(given, others=ContactOptions.declared())))
     picture = f"{Path(out or '').expanduser().resolve().stem}-plane.png"
-    with nullcontext() if out is None else output_file(out, "contact fit", picture, overwrite=overwrite) as output:
-        seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
+    guard = nullcontext() if out is None else output_file(out, "contact fit", picture, overwrite=options.overwrite)
+    with guard as output:
+        seen = observe(run, stores, options, progress)
         fit_observed(detector, seen, output, picture)
         detector.model_checksum = model_checksum(run)
         if output:
@@ -104,6 +114,6 @@ def fit_observed(detector: EyeContactDetector, seen: Observations, output: Outpu
             raise
         plot_plane(detector.clusters, output.draft(picture))
         output.publish(keep_earlier=True)
-        raise type(error)(f"{error} See {output.folder / picture}.") from None
+        raise type(error)(f"{error} The gaze points are drawn in {output.folder / picture}.") from None
     if output and detector.clusters:
         plot_plane(detector.clusters, output.draft(picture))

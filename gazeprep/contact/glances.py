@@ -30,14 +30,19 @@ class Interval:
 
 @dataclass(frozen=True)
 class Span(Interval):
-    """A time in one state: CONTACT, AWAY or UNKNOWN."""
+    """A stretch of time from `start` to `end`, in seconds, in one `state`: "contact", "away" or "unknown"."""
 
     state: str
 
 
 @dataclass(frozen=True)
 class Glance(Interval):
-    """A look at the device. Where the shift toward or away from it was not seen, it may have been longer."""
+    """A look at the device, from `start` to `end` in seconds.
+
+    Attributes:
+        shift_toward: Whether the person was seen to look away just before. If not, the glance may have begun earlier.
+        shift_away: Whether the person was seen to look away just after. If not, it may have lasted longer.
+    """
 
     shift_toward: bool
     shift_away: bool
@@ -45,10 +50,18 @@ class Glance(Interval):
 
 @dataclass(frozen=True)
 class Timeline:
-    """One recording's attention."""
+    """When one person looks at the device during one recording. Make one with `Timeline.of`.
 
-    frames: list[Span]  # as predicted
-    spans: list[Span]  # after the rule
+    A frame without a face is unknown. It counts neither as eye contact nor as looking away, even inside a glance.
+
+    Attributes:
+        frames: The stretches of eye contact, looking away and unknown time, as they were predicted.
+        spans: The same stretches after the `GlanceRule` has bridged blinks and removed flicker.
+        glances: Each look at the device.
+    """
+
+    frames: list[Span]
+    spans: list[Span]
     glances: list[Glance]
 
     @classmethod
@@ -56,9 +69,12 @@ class Timeline:
         """Find the glances in one recording.
 
         Args:
-            time: Each frame's time (N,) in seconds, rising.
+            time: Each frame's time (N,) in seconds, rising. The last frame lasts as long as the median interval.
             contact: (N,) 1 for eye contact, 0 for none, or NaN for no face.
             rule: How frames become glances, if not by the defaults.
+
+        Returns:
+            The timeline.
         """
         rule = rule or GlanceRule()
         frames = _frame_spans(np.asarray(time, float), np.asarray(contact, float), rule.max_hold)
@@ -82,7 +98,15 @@ class Timeline:
         return float(sum(span.duration for span in self.spans if span.state == state))
 
     def metrics(self) -> dict[str, Any]:
-        """Times, shares and counts by name; NaN for what is undefined, such as the mean of no glances."""
+        """Summarize the timeline.
+
+        Returns:
+            Numbers by name. `seconds` is the sum of `contact_seconds`, `away_seconds` and `unknown_seconds`, and
+                `unknown_share` is the share of the last. `contact_share_of_seen` and `glances_per_seen_minute` leave
+                out the unknown time. The number of `glances` comes with `mean_glance_seconds`, `median_glance_seconds`
+                and `longest_glance_seconds`, which are NaN if there is none. `shifts_toward` and `shifts_away` count
+                only the shifts of which both sides were seen.
+        """
         durations = [glance.duration for glance in self.glances]
         contact, away, unknown = map(self.seconds, (CONTACT, AWAY, UNKNOWN))
         seen = contact + away or np.nan

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from gazeprep._util.arrays import Array, finite_rows
-from gazeprep._util.names import Names, name_list
+from gazeprep._util.names import name_list
 from gazeprep._util.paths import PathLike
+from gazeprep.contact.settings import ContactOptions
 from gazeprep.datasets.table import KEY_FIELDS
 from gazeprep.errors import UsageError
 from gazeprep.geometry import head_to_pitchyaw, norm_rotation, square_box
 from gazeprep.geometry.crop import origin_from_box
 from gazeprep.status import BAD_MEDIA
 from gazeprep.store.reader import RowSpan, Store, rows_of, select_spans
+from gazeprep.training.options import InferenceOptions
 from gazeprep.training.record import read_run
 from gazeprep.training.selection import Stores, names_in, open_stores
 from gazeprep.views.faces import DETECTED_BOX_MM
@@ -48,13 +50,16 @@ def model_checksum(run: PathLike) -> str:
     return read_run(run).checkpoint_sha256()
 
 
-def observe(run: PathLike, stores: Stores, split: Names = None, subjects: Names = None, **options: Any) -> Observations:
-    """Run the model over the selected rows. `options` are those of `infer`: force, device, progress."""
-    opened = open_stores(stores)
-    selected = zip(opened, select_spans(opened, name_list(split), name_list(subjects)), strict=True)
-    parts = [_observe_spans(run, store, spans, options) for store, spans in selected if spans]
+def observe(
+    run: PathLike, stores: Stores, options: ContactOptions | None = None, progress: bool = True
+) -> Observations:
+    """Run the model over the rows that `options` select; by default over all. `progress` shows a bar."""
+    opened, options = open_stores(stores), options or ContactOptions()
+    selected = zip(opened, select_spans(opened, name_list(options.split), name_list(options.subjects)), strict=True)
+    running = {name: getattr(options, name) for name in InferenceOptions.declared()} | {"progress": progress}
+    parts = [_observe_spans(run, store, spans, running) for store, spans in selected if spans]
     if not parts:
-        raise UsageError("no row has both such a split and such a subject")
+        raise UsageError("none of these subjects has a row in this split")
     joined = parts[0] if len(parts) == 1 else {n: np.concatenate([part[n] for part in parts]) for n in parts[0]}
     return Observations({name: joined.pop(name) for name in IDENTITY}, **joined)
 

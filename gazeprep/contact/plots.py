@@ -25,10 +25,10 @@ def plot_plane(clusters: Clusters, path: Path) -> None:
     meets = finite_rows(points)
     drawn = meets & (np.arange(len(points)) % (len(points) // _MOST_POINTS + 1) == 0)
     for rows, colour, name in (
-        ((label == 0) & (number < 0), _ORANGE, "negative, in no cluster"),
-        ((label == 0) & (number > 0), _BLUE, "negative, in another cluster"),
-        (np.isnan(label) & meets, _GREY, "unused: in the margin"),
-        (label == 1, _GREEN, "positive: the nearest cluster"),
+        ((label == 0) & (number < 0), _ORANGE, "looking away, in no cluster"),
+        ((label == 0) & (number > 0), _BLUE, "looking away, in another cluster"),
+        (np.isnan(label) & meets, _GREY, "unused: too near that to tell"),
+        (label == 1, _GREEN, "eye contact: the nearest cluster"),
     ):
         x, y = points[rows & drawn].T
         axes.scatter(x, y, s=5, color=colour, linewidths=0, label=f"{name} ({rows.sum()})")

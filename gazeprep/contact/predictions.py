@@ -9,13 +9,13 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile
-from gazeprep._util.names import Names
 from gazeprep._util.outputs import Output, output_file
 from gazeprep._util.paths import PathLike
 from gazeprep._util.sheet import read_sheet
 from gazeprep._util.spreadsheet import write_csv
 from gazeprep.contact.detector import EyeContactDetector
 from gazeprep.contact.observations import BOX, IDENTITY, TRACK, Observations, model_checksum, observe
+from gazeprep.contact.settings import ContactOptions
 from gazeprep.errors import GazeprepError
 from gazeprep.training.selection import Stores
 
@@ -24,11 +24,19 @@ RECORDING = IDENTITY[:3]
 
 @dataclass
 class Predictions:
-    """Eye contact in N frames, and the files written."""
+    """Eye contact in N frames: the result of `predict`.
 
-    identity: dict[str, Array]  # subject, recording, camera_id, frame and time; in videos also track and box
-    eye_contact: Array  # 1, 0, or NaN for a frame without a usable face
-    score: Array  # the SVM's; above 0 for eye contact
+    Attributes:
+        identity: Arrays (N,) that name each frame: `subject`, `recording`, `camera_id`, `frame`, and `time` in seconds.
+            For videos there are also `track`, and the face's box from `box_x1` to `box_y2`.
+        eye_contact: (N,) 1 for eye contact, 0 for none, or NaN for a frame without a usable face.
+        score: (N,) The classifier's score, which is above 0 for eye contact.
+        files: The files that were written.
+    """
+
+    identity: dict[str, Array]
+    eye_contact: Array
+    score: Array
     files: list[str] = field(default_factory=list)
 
     @classmethod
@@ -84,36 +92,35 @@ class Predictions:
         return "\n".join([counts.format(**self.to_dict()), *self.files])
 
 
+@ContactOptions.document
 def predict(
     run: PathLike,
     detector: PathLike | EyeContactDetector,
     stores: Stores,
     out: PathLike | None = None,
     *,
-    split: Names = None,
-    subjects: Names = None,
-    force: bool = False,
-    overwrite: bool = False,
-    device: str | None = None,
     progress: bool = True,
+    **given: Any,
 ) -> Predictions:
-    """Say for each frame whether there is eye contact.
+    """Say for each frame of a store whether there is eye contact.
 
     Args:
         run: The gaze model: a run's folder, or a checkpoint file.
-        detector: One that was fitted on this run's features, or its file.
-        stores: One store or several.
-        out: A CSV file to write, with a row for each frame.
-        split, subjects: Take only these rows.
-        force: Accept patches that are not made like the run's training data.
-        overwrite: Replace an earlier result in `out`.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        detector: A detector that was fitted with this model, or its file.
+        stores: One store or several, whose patches are made like the run's training data.
+        out: A CSV file to write, with a row for each frame. `attention` reads it. Without `out`, nothing is written.
         progress: Whether to show progress bars.
+        **given: The options below.
+
+    Returns:
+        The answer for each frame.
+
+    Raises:
+        GazeprepError: The detector was fitted with another model. It records the checksum of its model's checkpoint.
     """
-    detector = detector_for(run, detector)
-    with nullcontext() if out is None else output_file(out, "contact predict", overwrite=overwrite) as output:
-        seen = observe(run, stores, split, subjects, force=force, device=device, progress=progress)
-        predictions = Predictions.of(detector, seen)
+    options, detector = ContactOptions.of(given), detector_for(run, detector)
+    with nullcontext() if out is None else output_file(out, "contact predict", overwrite=options.overwrite) as output:
+        predictions = Predictions.of(detector, observe(run, stores, options, progress))
         if output:
             predictions.write(output, output.main)
     return predictions
@@ -124,5 +131,5 @@ def detector_for(run: PathLike, detector: PathLike | EyeContactDetector) -> EyeC
     loaded = detector if isinstance(detector, EyeContactDetector) else EyeContactDetector.load(detector)
     if loaded.model_checksum not in (None, model_checksum(run)):
         name = "the detector" if loaded is detector else detector
-        raise GazeprepError(f"{name} was fitted on the features of another model than {run}; fit it again")
+        raise GazeprepError(f"{name} was fitted with another model than {run}. Use that model, or fit a new detector.")
     return loaded

@@ -14,12 +14,22 @@ BUCKETS = ("< -20", "-20 to -10", "-10 to 10", "10 to 20", "> 20")
 
 @dataclass(frozen=True)
 class Score:
-    """Matthews correlations. One is NaN for labels of one class, and such people are left out of the mean."""
+    """The Matthews correlation of predictions with labels: 1 is perfect, and 0 is chance.
+
+    It is NaN where all labels are the same, and people with such labels are left out of the mean.
+
+    Attributes:
+        frames: How many frames were scored.
+        pooled: The correlation over all frames together.
+        mean: The mean of the people's correlations.
+        sd: Their sample standard deviation.
+        by_person: Each person's correlation.
+    """
 
     frames: int
     pooled: float
     mean: float
-    sd: float  # the sample's standard deviation over people
+    sd: float
     by_person: dict[str, float]
 
     @classmethod

@@ -38,7 +38,13 @@ Name = tuple[Any, ...]  # subject, recording, camera_id and track
 
 @dataclass
 class Attention:
-    """The timeline of each track of each recording, the rule that made them, and the files written."""
+    """The result of `attention`.
+
+    Attributes:
+        rule: The rule that made the glances.
+        timelines: A timeline for each tuple of subject, recording, camera_id and track.
+        files: The files that were written.
+    """
 
     rule: GlanceRule
     timelines: dict[Name, Timeline]
@@ -77,8 +83,8 @@ class Attention:
 
     def __str__(self) -> str:
         text = (
-            "{0}: {glances} glances, {shifts_toward} shifts toward and {shifts_away} away; {contact_seconds:.1f} s of "
-            "eye contact, {away_seconds:.1f} s away, {unknown_seconds:.1f} s unknown"
+            "{0}: {glances} glances, {shifts_toward} shifts toward the device and {shifts_away} away from it; "
+            "{contact_seconds:.1f} s of eye contact, {away_seconds:.1f} s looking away, {unknown_seconds:.1f} s unknown"
         )
         return "\n".join([*(text.format(title, **it.metrics()) for title, it in self._titled()), *self.files])
 
@@ -126,18 +132,43 @@ def attention(
 ) -> Attention:
     """Find when, how often and how long people look at the device.
 
+    A store has one face in each frame, and so one timeline for each recording. In a video, each face is tracked as
+    `Preprocessor` describes, and its gaze starts at a fitted origin. If a video has several tracks, each timeline runs
+    from its face's first frame to its last. A lone track covers the whole video. A track is left out unless its face
+    reaches `min_confidence` in two frames.
+
+    To see whose timeline a track is, look at the columns `box_x1` to `box_y2` of `predictions.csv`, which give the
+    face's box in the undistorted frame. `gazeprep predict` may number the tracks differently, since it finds smaller
+    faces and leaves no track out.
+
+    | File in `out` | Content |
+    |---|---|
+    | `attention.csv` | The `Timeline.metrics` of each recording and track |
+    | `glances.csv` | Each glance's start, end and duration, and whether the shifts toward and away were seen |
+    | `attention.json` | Both of these, with the rule and the whole timeline |
+    | `timeline.png` | Each timeline before and after the rule, 16 to a picture |
+    | `predictions.csv` | With a `run`, the answer for each frame. Give it as the source to try another rule. |
+    | `plane.png` | If a detector was fitted, the gaze points and their clusters |
+
     Args:
-        source: A CSV file of predictions; or, with a `run`, a store, a video or a folder of videos.
-        out: A folder for the tables and pictures.
+        source: A CSV file of predictions, which needs the columns `time` and `eye_contact`, and may have `subject`,
+            `recording`, `camera_id` and `track`. With a `run`, it is a store, a video or a folder of videos.
+        out: A folder for the tables and pictures. Without it, nothing is written.
         run: The gaze model: a run's folder, a checkpoint file or, for videos, an exported model.
-        fitted: A detector or its file. Without it, one is fitted on the source.
+        fitted: An eye-contact detector, or its file. Without it, one is fitted on the source.
         force: Accept patches that are not made like the run's training data.
         overwrite: Replace an earlier result in `out`.
         device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show progress bars.
-        **given: The options below: the glance rule's, then those for fitting. For videos also `fov`, `calibration`,
-            `stride`, `detector_model`, `landmarks` and `follow`, as `predict` takes them, and
+        **given: The options below, of which those of `Settings` apply only if a detector is fitted. Videos also take
+            `fov`, `calibration`, `stride`, `detector_model`, `landmarks` and `follow`, as `gazeprep.predict` does, and
             `workers`, the number of videos to work on at once.
+
+    Returns:
+        The timelines.
+
+    Raises:
+        NoContactCluster: A detector was to be fitted, and the gaze does not show both a device and something else.
     """
     rule, path = GlanceRule.of(given, [*Settings.declared(), *_VIDEO_OPTIONS]), Path(source).expanduser()
     video = {name: given[name] for name in _VIDEO_OPTIONS if given.get(name) is not None}
@@ -170,13 +201,13 @@ def attention(
 def _check_options(source: Path, run: object, fitted: object, settings: dict[str, Any], video: dict[str, Any]) -> None:
     is_table = source.suffix.lower() in (".csv", ".tsv")
     if is_table and (run or fitted or settings):
-        raise UsageError(f"{source} is read as finished predictions, so a run and a detector do not apply")
+        raise UsageError(f"{source} is read as finished predictions, so --run, --fitted and settings do not apply")
     if video and (is_table or _is_store(source)):
-        raise UsageError(f"the options for reading a video do not apply to {source}")
+        raise UsageError(f"{source} is not a video, so these options do not apply: {', '.join(video)}")
     if not is_table and run is None:
         raise UsageError(f"finding eye contact in {source} needs a gaze model: give --run")
     if fitted and settings:
-        raise UsageError(f"{', '.join(settings)}: a fitted detector has its settings already")
+        raise UsageError(f"the detector in --fitted keeps the settings of its fit: leave out {', '.join(settings)}")
 
 
 def _predict(detector: EyeContactDetector, seen: Observations, output: Output | None, fit_first: bool) -> Predictions:

@@ -80,7 +80,7 @@ def test_a_stray_clump_at_the_camera_is_warned_of_and_can_be_ruled_out(caplog):
         0, [(45, -30), (45, 90), *OTHERS], spread=10, shares=[0.06, 0.49, 0.15, 0.15, 0.15]
     )
     np.testing.assert_allclose(EyeContactDetector().fit(features, origin, gaze).clusters.centre, (0, -10), atol=8)
-    assert "raise min_cluster" in caplog.text
+    assert "raise --min-cluster" in caplog.text
     caplog.clear()
     clusters = EyeContactDetector(min_cluster=0.1).fit(features, origin, gaze).clusters
     np.testing.assert_allclose(clusters.centre, (0, 110), atol=8)

@@ -19,6 +19,7 @@ from gazeprep._util.outputs import LEDGER
 from gazeprep.cli import main
 from gazeprep.contact import EyeContactDetector, NoContactCluster
 from gazeprep.contact.observations import observe
+from gazeprep.contact.settings import ContactOptions
 from gazeprep.errors import GazeprepError, UsageError
 from gazeprep.synth.recordings import FOV, FPS, random_recording, write_gaze_samples, write_recordings
 from gazeprep.training.checkpoint import build_options
@@ -83,7 +84,7 @@ def test_a_refused_fit_leaves_the_picture_and_no_detector(lab, tmp_path):
 
 
 def test_leaving_one_person_out(lab, tmp_path):
-    assert "with them, as no contact" in contact("evaluate", lab.run, lab.store, "--out", tmp_path)
+    assert "counting them as no eye contact" in contact("evaluate", lab.run, lab.store, "--out", tmp_path)
     scores = json.loads((tmp_path / "scores.json").read_text())
     overall = scores["overall"]
     assert (overall["frames"], overall["no_face_share"], scores["notes"]) == (360, pytest.approx(8 / 120), [])
@@ -121,6 +122,8 @@ def test_across_datasets(lab):
 
     refused = gazeprep.contact.evaluate(lab.run, lab.store, train=unlabelled, max_offset=2)
     assert refused.overall.faces["unsupervised"].mean == 0 and "not fitted" in str(refused)
+    with pytest.raises(UsageError, match="no option subject; did you mean subjects"):
+        gazeprep.contact.evaluate(lab.run, lab.store, subject="bo")
     with pytest.raises(UsageError, match="its own training frames"):
         gazeprep.contact.evaluate(lab.run, lab.store, train=lab.store)
 
@@ -144,7 +147,7 @@ def test_a_rendered_video_goes_to_a_timeline(lab, tmp_path, detector_pack, clust
     store = gazeprep.build("custom", table, tmp_path / "s.zarr", stride=3, scheduler=cluster, **framing)
     with pytest.raises(GazeprepError, match="not the annotations' own"):
         observe(lab.run, store)
-    seen = observe(lab.run, store, force=True)
+    seen = observe(lab.run, store, ContactOptions(force=True))
     fitted = EyeContactDetector().fit_labels(seen.features, seen.label)
 
     video = shutil.copy(tmp_path / "raw" / "s8p00.mp4", tmp_path / "clip.mp4")
