@@ -20,9 +20,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Experiment:
-    """The state of an experiment's jobs and cells, the files written, and the text that the command prints."""
+    """The result of `experiment`.
 
-    jobs: list[dict[str, Any]]  # index, name, description and done
+    Attributes:
+        jobs: For each job its `index`, `name`, `description`, and whether it is `done`.
+        cells: The table's cells, row by row.
+        files: The files that were written.
+        text: What the command prints: the table as Markdown, or the list of jobs.
+    """
+
+    jobs: list[dict[str, Any]]
     cells: list[tables.Result]
     files: list[str]
     text: str
@@ -52,23 +59,88 @@ def experiment(
     device: str | None = None,
     progress: bool = True,
 ) -> Experiment:
-    """Build, train and score what is missing or out of date, and write the table.
+    """Make a table of results: build its stores, train and score what is missing or out of date, and write the table.
+
+    A job is one training and its tests. Tables in one folder share equal stores and trainings. Jobs that need the same
+    store wait for the one that builds it, but a job stops if another process is training its run.
+
+    **The manifest** is a TOML file. A key that is unknown, or a value that is impossible, is an error before anything
+    runs.
+
+    | Key | Where | Meaning |
+    |---|---|---|
+    | `title` | Top | The table's heading. |
+    | `labels` | Top | The headings of the columns that name each row. |
+    | `choices` | Top | Optional sentences about your decisions, which are repeated under the table. |
+    | `datasets.NAME` | Top | Optional build options for one dataset. |
+    | `name` | `[[columns]]` | The column's heading. |
+    | `label` | `[[rows]]` | The row's names, one for each of `labels`. |
+    | `paper` | `[[rows]]` | Optional figures to compare with, by column name. |
+    | `skip` | `[[rows]]` | Optional names of columns to leave empty. |
+
+    Each cell merges the following keys from the top of the file, its row and its column. The later one wins.
+
+    | Key | Meaning |
+    |---|---|
+    | `build` | The options of `build` that decide a store's content, including a dataset's own. |
+    | `test_build` | Further build options for the test store alone, such as `box_noise`. |
+    | `train` | A list of `datasets`, and the options of `train` that decide the weights. |
+    | `test` | A `dataset`, its `split` or `subjects`, and perhaps `sample_lists`. |
+    | `folds` | A list of folds, with one training for each. The cell is the mean of the folds' means. |
+    | `metric` | `gaze` (the default), `head`, or `pnp`: the error of the pose fitted to landmarks, with no model. |
+
+    The test dataset `off-axis` is a set of rendered heads, 45° off the camera's axis. Each cell is scored after the
+    last epoch, on the rows that are good in its own view. So cells that use a detector may differ in their samples;
+    `evaluate` with `against` compares two runs on the same ones. Where a dataset withholds its test labels, the cell
+    says `no labels`, and the predictions are saved by key.
+
+    **The folder** `out` holds:
+
+    | Path | Content |
+    |---|---|
+    | `NAME.md` | The table, the manifest's choices, and notes, such as subjects that the stores lack. |
+    | `NAME.csv` | A line for each cell, with the paper's figure, the samples scored and left out, and the runs. |
+    | `stores/` | Ordinary stores, named after their dataset and build options. |
+    | `runs/` | Ordinary runs. In each, `scores/` has a JSON file for each test, and any saved predictions. |
+
+    **When the data change**, each result is kept only as long as it still holds:
+
+    - Before any training, each store that is needed goes through `build` once, which updates it. A change that `build`
+      refuses needs another `out`. So does a detector pack with the same name and other weights.
+    - A finished store whose raw folder is missing or empty is used as it is, so pulled stores work too.
+    - A run is kept while its training samples are the same. Otherwise the job is trained again in `runs/NAME-DIGEST`,
+      and the earlier run stays.
+    - A score records digests of the training data, of the weights, and of the test rows' keys, images and labels. It is
+      `pending` again if one of these changes or is deleted. A new shard size changes none of them.
 
     Args:
-        manifest: A file, or the name of a shipped one.
+        manifest: A TOML file, or the name of a shipped one: `table1`, `table2`, or `table4` to `table10`.
         out: The folder for stores, runs and tables.
-        raw: Holds a folder for each dataset; by default $GAZEPREP_RAW, else `raw`.
-        list_jobs: List the jobs, and run none.
-        only: Run this job alone, counted from 0.
-        collect: Write the table from the jobs that are done.
-        miniature: Run on a few synthetic faces.
-        master: Read each release once, into a master, and cut every store from that.
-        detector_model, landmarks, workers, scheduler: As for `build`.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        raw: A folder that holds a folder for each dataset; by default $GAZEPREP_RAW, or else `raw`. It is an error to
+            give one that holds none of the manifest's datasets.
+        list_jobs: Only list the jobs, each as `done` or `pending`. This writes nothing, and updates no store.
+        only: Run just this job, counted from 0: its stores, its training and its tests.
+        collect: Update the finished stores, and write the table from the jobs that are done. Other cells say `pending`.
+        miniature: Check that the manifest runs, in the folder `out/miniature`. It uses a few synthetic faces at 32 px,
+            one epoch, two folds, no ImageNet weights, and timm's tiny `test_resnet` in place of ResNet-18.
+        master: Read each release once, into a master, and cut every store from that. It works in `out/master`.
+        detector_model: The face detector's model pack, by name or folder. It is part of the stores' names, so give it
+            with `list_jobs` and `collect` too.
+        landmarks: How many points a head pose is fitted to, 106 or 5. It is part of the stores' names as well.
+        workers: How many local workers build the stores.
+        scheduler: The address of a Dask scheduler that builds them instead.
+        device: Where models are trained and scored: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one
+            works.
         progress: Whether to show progress bars.
+
+    Returns:
+        The state of each job and cell, and the files written.
+
+    Raises:
+        GazeprepError: The manifest is faulty, or a store cannot be built.
     """
     if list_jobs + (only is not None) + collect > 1:
-        raise UsageError("give one of --list, --only and --collect")
+        raise UsageError("give only one of --list, --only and --collect")
     if miniature and raw is not None:
         raise UsageError("a miniature makes its own synthetic releases, so --raw does not apply")
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -93,7 +165,7 @@ def experiment(
     runs = ExperimentRuns(folder / "runs", stores, {"device": device, "progress": progress})
     for index, job in to_run.items():
         if runs.pending(job):
-            log.info("Job %d of 0 to %d: %s", index, len(spec.jobs) - 1, job)
+            log.info("Job %d (the jobs are 0 to %d): %s", index, len(spec.jobs) - 1, job)
             runs.complete(job)
 
     jobs = [

@@ -22,7 +22,7 @@ Options = dict[str, Any]
 
 
 class Layer(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """What a cell takes from the manifest, then from its row, then from its column. docs/experiments.md has the keys.
+    """What a cell takes from the manifest, then from its row, then from its column. `experiment` describes the keys.
 
     Options stay as they are written, since the names of stores and runs are digests of them.
     """
@@ -68,9 +68,14 @@ class StoreSpec:
     options: Options
 
     @property
+    def detector(self) -> str:
+        """Where its face boxes come from."""
+        return str(self.options.get("detector", ContentOptions.detector))
+
+    @property
     def name(self) -> str:
         """Equal stores have one name."""
-        return f"{self.dataset}-{self.options.get('detector', ContentOptions.detector)}-{short_digest(self.options)}"
+        return f"{self.dataset}-{self.detector}-{short_digest(self.options)}"
 
 
 @dataclass(frozen=True)
@@ -106,9 +111,11 @@ class Job:
     def __str__(self) -> str:
         shown = ("backbone", "head_pose", "jitter", "fold")
         settings = [f"{name}={self.options[name]}" for name in shown if name in self.options]
-        detectors = {store.options.get("detector", ContentOptions.detector) for store in self.stores}
+        detectors = {f"detector={store.detector}" for store in self.stores}
         tested = ", ".join(dict.fromkeys(test.store.dataset for test in self.tests))
-        return " ".join([self.name, *sorted(detectors), *settings, "->", tested])
+        if not self.stores:
+            return f"score the head pose that is fitted to landmarks (pnp) on {tested}"
+        return f"train {self.name} ({', '.join([*sorted(detectors), *settings])}) and test on {tested}"
 
 
 @dataclass(frozen=True)
@@ -141,7 +148,7 @@ class ExperimentSpec:
             self.columns = [column.name for column in self.manifest.columns]
             self.rows = [(row.label, self._cells(row)) for row in self.manifest.rows]
         except KeyError as error:
-            raise GazeprepError(f"{self.path}: {error} is missing") from None
+            raise GazeprepError(f"{self.path}: the key {error} is missing") from None
         except (ValueError, msgspec.DecodeError) as error:
             raise GazeprepError(f"{self.path}: {error}") from None
         self.jobs = list(self._jobs.values())
@@ -167,12 +174,12 @@ class ExperimentSpec:
         backbone = RunOptions.of(train, others=["datasets"]).backbone
         tested = self._store(rows.pop("dataset"), build | test_build)
         if not rows.keys() & {"split", "subjects"} and not folds:
-            raise ValueError("each cell must name its test rows, by split, subjects or folds")
+            raise ValueError("each cell must name its test rows: give test.split, test.subjects or folds")
         datasets = [] if metric == "pnp" else msgspec.convert(train.pop("datasets"), list[str])
         if not datasets and metric != "pnp":
             raise ValueError("train.datasets is empty")
         if train.get("head_pose") is False and metric == "head":
-            raise ValueError("the metric head needs head_pose")
+            raise ValueError("the metric head needs train.head_pose = true")
         if "view" in train and train.get("head_pose") == (not get_view(train["view"]).needs_pose):
             del train["head_pose"]  # the default, so the run is that of a table which does not name it
         if self._miniature:

@@ -1,7 +1,6 @@
 """An experiment's stores, kept up to date with their raw data."""
 
 import logging
-import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from gazeprep._util.names import name_list
 from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import dataset_options, load_manifest
+from gazeprep.datasets.registry import raw_path
 from gazeprep.detect.packs import with_pack
 from gazeprep.errors import GazeprepError, StoreError, UsageError
 from gazeprep.experiments.off_axis import write_off_axis
@@ -62,7 +62,8 @@ class ExperimentStores:
         """Refuse a `raw` with none of these stores' datasets, and a pack with other weights than they were built by."""
         datasets = sorted({spec.dataset for spec in specs} - {OFF_AXIS})
         if self.raw is not None and datasets and not any(map(self._has_raw, datasets)):
-            fault = f"has no data in {' or '.join(datasets)}" if self._raw_root().exists() else "does not exist"
+            exists = Path(self.raw).expanduser().exists()
+            fault = f"has no data in {' or '.join(datasets)}" if exists else "does not exist"
             raise UsageError(f"{self.raw} {fault}. Correct --raw, or leave it out to use finished stores as they are.")
         # A pack that is given by name might have to be downloaded, so comparing it is left to `build`.
         if self.detector_model and Path(self.detector_model).expanduser().is_dir():
@@ -128,11 +129,10 @@ class ExperimentStores:
     def _is_synthetic(self, dataset: str) -> bool:
         return self.miniature or dataset == OFF_AXIS
 
-    def _raw_root(self) -> Path:
-        return Path(self.raw or os.environ.get("GAZEPREP_RAW") or "raw").expanduser()
-
     def _raw_folder(self, dataset: str) -> Path:
-        return (self.folder / "raw" if self._is_synthetic(dataset) else self._raw_root()) / dataset
+        if self._is_synthetic(dataset):
+            return self.folder / "raw" / dataset
+        return raw_path(dataset, Path(self.raw, dataset) if self.raw else None)
 
     def _has_raw(self, dataset: str) -> bool:
         folder = self._raw_folder(dataset)

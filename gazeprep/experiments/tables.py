@@ -15,13 +15,26 @@ MINIATURE = "A miniature on synthetic faces. It shows that the experiment runs; 
 
 @dataclass(frozen=True)
 class Result:
-    """One cell of the table: its error beside the paper's, the samples scored and left out, and its runs' names."""
+    """One cell of an experiment's table.
+
+    Attributes:
+        row: The labels of its row.
+        column: The name of its column.
+        metric: "gaze", "head" or "pnp".
+        state: "done", "pending", or "no labels" if the dataset withholds them and there are only predictions.
+        degrees: The mean error, once it is done. For several folds, it is the mean of their means.
+        paper_degrees: The figure that the manifest gives for comparison, if any.
+        scored: How many test rows were scored.
+        left_out: How many were not.
+        runs: The names of the runs, one for each fold.
+        notes: What a reader of the figure should know, such as subjects that the stores lack.
+    """
 
     row: list[str]
     column: str
     metric: str
-    state: str  # "done", "pending", or "no labels" where there are only predictions
-    degrees: float | None  # over several folds, the mean of their means
+    state: str
+    degrees: float | None
     paper_degrees: float | None
     scored: int
     left_out: int
@@ -61,7 +74,8 @@ def markdown(spec: ExperimentSpec, results: list[Result], miniature: bool) -> st
     for label, cells in spec.rows:
         grid.append([*label, *(_cell(next(remaining)) if name in cells else "" for name in spec.columns)])
     lines = [f"# {_text(spec.manifest.title)}", "", *([f"**{MINIATURE}**", ""] if miniature else [])]
-    lines += ["Mean error in degrees after the last epoch. The paper's figure is in brackets.", ""]
+    brackets = " The paper's figure is in brackets." if any(it.paper_degrees is not None for it in results) else ""
+    lines += [f"Mean error in degrees after the last epoch.{brackets}", ""]
     lines += ["| " + " | ".join(map(_text, line)) + " |" for line in grid]
     notes = dict.fromkeys(f"{result.column}: {note}" for result in results for note in result.notes)
     for heading, items in (("Our choices", spec.manifest.choices), ("Notes", notes)):

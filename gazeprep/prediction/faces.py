@@ -15,21 +15,37 @@ from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 
 @dataclass(frozen=True)
 class PredictedFace:
-    """One face in one frame. Its box and keypoints are in pixels."""
+    """One face in one frame, as `predict` lists it. Pixels are those of the undistorted frame.
 
-    path: str  # of the picture or video, below the media's folder; or "camera N"
+    Attributes:
+        path: The picture or video, relative to the folder of the media; or "camera N".
+        frame: The frame's number.
+        time: Its time in seconds; NaN for a picture.
+        face: The face's number in its frame, from 0 for the largest.
+        bbox: The detector's box (4,): x1, y1, x2, y2.
+        score: The detector's confidence, from 0 to 1.
+        keypoints: The eyes, nose tip and mouth corners (5, 2).
+        gaze: A unit vector (3,) in the camera frame.
+        head: The rotation (3, 3) from the head to the camera. NaN if the run did not learn it.
+        patch: What the model saw (H, W, 3), RGB uint8, if `patches` was set.
+        track: The same number for this face throughout its video; None in a picture.
+        origin: Where the gaze starts (3,), in camera-frame millimetres.
+        point_of_gaze: The pixel (2,) at which the gaze meets the screen's plane; NaN without a screen.
+    """
+
+    path: str
     frame: int
-    time: float  # seconds; NaN for a picture
-    face: int  # in its frame, from 0 for the largest
-    bbox: Array  # the detector's x1, y1, x2, y2 in the ideal frame
-    score: float  # the detector's, from 0 to 1
-    keypoints: Array  # (5, 2): eyes, nose tip and mouth corners
-    gaze: Array  # (3,), camera frame
-    head: Array  # (3, 3), head to camera; NaN without head supervision
-    patch: Array | None  # what the model saw, (H, W, 3) RGB
-    track: int | None  # the same for this face throughout its video; None in a picture
-    origin: Array  # (3,) where the gaze starts, in camera-frame millimetres
-    point_of_gaze: Array  # (2,) pixels of the screen; NaN without one
+    time: float
+    face: int
+    bbox: Array
+    score: float
+    keypoints: Array
+    gaze: Array
+    head: Array
+    patch: Array | None
+    track: int | None
+    origin: Array
+    point_of_gaze: Array
 
     @classmethod
     def of(cls, face: GazeFace, path: str, frame: int, time: float, number: int, with_patch: bool) -> "PredictedFace":

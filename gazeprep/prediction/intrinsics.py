@@ -27,8 +27,8 @@ class Intrinsics:
     def __init__(self, K: ArrayLike | None, fov: float | None, calibration: PathLike | None):
         if sum(given is not None for given in (K, fov, calibration)) != 1:
             raise UsageError(
-                "every angle depends on the focal length. Give one of --fov DEGREES (across the picture's width), "
-                "--calibration FILE and, in Python, K."
+                "gaze angles depend on the camera's focal length. Give one of these: --fov DEGREES (across the "
+                "picture's width), --calibration FILE, or in Python the matrix K."
             )
         self._fov = load_manifest("custom").options["fov"].declaration().checked("fov", fov)
         self._source = Path("K" if calibration is None else calibration).expanduser()

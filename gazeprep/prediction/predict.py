@@ -30,11 +30,19 @@ NamedResults = Generator[tuple[str, FrameResult], None, None]  # each with the n
 
 @dataclass
 class Prediction:
-    """The `count` of faces that were found in a number of `frames`, and the `files` that were written."""
+    """The result of `predict`.
+
+    Attributes:
+        frames: How many frames were read.
+        faces: Every face or, without `keep`, only the first ten.
+        failed: How many frames, faces and files have no prediction, by reason.
+        files: The files that were written.
+        count: How many faces have a prediction.
+    """
 
     frames: int = 0
-    faces: list[PredictedFace] = field(default_factory=list)  # all, or without `keep` only the first ten
-    failed: Counter[str] = field(default_factory=Counter)  # frames, faces and files without a prediction, by reason
+    faces: list[PredictedFace] = field(default_factory=list)
+    failed: Counter[str] = field(default_factory=Counter)
     files: list[str] = field(default_factory=list)
     count: int = 0
 
@@ -44,7 +52,8 @@ class Prediction:
         return vars(self) | {"faces": faces}
 
     def __str__(self) -> str:
-        failed = "".join(f"; {reason} {count}" for reason, count in self.failed.items())
+        reasons = ", ".join(f"{reason.replace('_', ' ')} ({count})" for reason, count in self.failed.items())
+        failed = f". Without a prediction: {reasons}" if reasons else ""
         shown = self.faces if self.count <= _FACES_SHOWN else []
         return "\n".join(
             [f"{self.count} faces in {self.frames} frames{failed}", *(f"  {face}" for face in shown), *self.files]
@@ -73,22 +82,44 @@ def predict(
 ) -> Prediction:
     """Find every face in pictures, videos or a camera, and give its gaze and head pose.
 
+    In files, every frame is searched, also for small faces. So the patch of the largest face is the one that `build
+    custom` stores. Files that cannot be read are named and counted.
+
+    A camera is asked for the frame size of the calibration. Its overlay is shown in a window, and is not recorded. Q,
+    Escape or Ctrl-C ends it, and keeps the table.
+
+    Two kinds of file are written into `out`:
+
+    - `faces.csv` has a row for each face: the file, frame and time, the detector's box and score, gaze and head pose in
+      the camera frame, the track and the origin. A `screen` adds `screen_x_px` and `screen_y_px`. It is written as
+      frames come.
+    - `NAME.gaze.jpg` or `NAME.gaze.mp4` is the overlay: the undistorted frame at up to 1920 px, without sound. The gaze
+      is yellow, and a look into the lens is a dot. The head's axes are red, green and blue, and the number is the
+      track.
+
     Args:
         run: The run's folder, a checkpoint file, or an exported model.
-        media: A picture, a video or a folder of them; or a camera's number, which is read until q or Ctrl-C.
-        out: A folder for the table and the overlays. Without it nothing is written.
-        fov, calibration: The camera: degrees across the upright picture's width, or a calibration file.
+        media: A picture, a video, a folder of them, or a camera's number.
+        out: A folder for the table and the overlays. Without it, nothing is written.
+        fov: The field of view across the upright picture's width, in degrees. Give either this or `calibration`.
+        calibration: A calibration file.
         screen: A screen file, for the point of gaze.
         stride: Take every Nth frame of a video.
-        detector_model, landmarks: As for `build`; by default those of the run.
-        follow: Look where the last frame had faces, and search only twice a second. By default on for a camera.
+        detector_model: The face detector's model pack, by name or folder; by default that of the run.
+        landmarks: How many points a head pose is fitted to, 106 or 5; by default as in the run.
+        follow: Search the whole frame only twice a second, and follow the faces in between, which is faster. By default
+            it is on only for a camera.
         overlay: Whether to draw the result: on each picture or video, or for a camera in a window.
-        patches: Whether to keep what the model saw.
-        keep: Whether the result lists every face, and so grows with the media. By default on, except for a camera.
+        patches: Whether each listed face keeps the patch that the model saw.
+        keep: Whether the result lists every face. By default it does, except for a camera. Without this list, all that
+            grows with a video is the index of its frames. The command keeps the list only for `--json`.
         force: Accept patches that are not made like the training data.
         overwrite: Replace earlier predictions in `out`.
         device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
         progress: Whether to show a progress bar.
+
+    Returns:
+        The faces, with counts and the files written.
 
     Raises:
         GazeprepError: No frame can be read.

@@ -1,5 +1,6 @@
 """From a frame in memory to each face's gaze and head pose. With an exported model it needs no torch."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -32,13 +33,14 @@ class Network(Protocol):
 
 @dataclass(frozen=True)
 class GazeFace(CutFace):
-    """A `CutFace` with the model's answer.
+    """A face with the model's prediction. It also has all attributes of a `CutFace`.
 
     Attributes:
         gaze: A unit vector (3,) in the camera frame, which starts at `origin`.
         head: The rotation (3, 3) from the head to the camera. NaN if the run did not learn it.
-        features: The penultimate layer (D,), which an eye-contact detector takes.
-        point_of_gaze: The screen's pixel (2,) that is looked at. NaN without a screen, or for a look away from it.
+        features: The network's penultimate layer (D,), which an eye-contact detector takes.
+        point_of_gaze: The pixel (2,) at which the gaze meets the screen's plane. It is not calibrated to the person.
+            NaN without a screen, or for a look away from its plane.
     """
 
     gaze: Array
@@ -48,17 +50,27 @@ class GazeFace(CutFace):
 
 
 class Predictor:
-    """A `Preprocessor` and a trained network, loaded once for any number of frames.
+    """Predicts gaze and head pose for the faces in frames: a `Preprocessor` and a trained network, loaded once.
+
+    Describe the camera with exactly one of `K`, `fov` and `calibration`. `Preprocessor.like` explains how faces are
+    found.
 
     Args:
-        run: The run's folder, a checkpoint, or the ONNX file of `export_model`.
-        K, fov, calibration, detector_model, landmarks, follow, small_faces, force: As for `Preprocessor.like`.
-        screen: A screen file, or a matrix (3, 3) as in a store's `camera/screen`.
+        run: The run's folder, a checkpoint, or the ONNX file of `export_model`. Only the last works without torch.
+        K: The camera matrix (3, 3), for frames without lens distortion.
+        fov: The field of view across the frame's width, in degrees.
+        calibration: A calibration file, which also describes the lens.
+        screen: A screen file, or a matrix (3, 3) as in a store's `camera/screen`. Each face then has a point of gaze.
+        detector_model: The face detector's model pack, by name or folder; by default that of the run.
+        landmarks: How many points a head pose is fitted to, 106 or 5; by default as in the run.
+        follow: In frames that have a time, search the whole frame only twice a second, and follow the faces in between.
+        small_faces: Always search for the smallest faces too, which is slower.
+        force: Accept patches that are not made like the run's training data.
         device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
 
     Attributes:
-        preprocessor: Finds and cuts the faces.
-        network: Answers for them.
+        preprocessor: It finds and cuts the faces.
+        network: The trained network.
 
     Raises:
         GazeprepError: The run or the screen cannot be read, or the camera is not plausible.
@@ -95,15 +107,24 @@ class Predictor:
         self.network = _load_network(file, device)
 
     def __call__(self, rgb: Array, bbox: ArrayLike | None = None, *, time: float | None = None) -> list[GazeFace]:
-        """Predict for the faces of one frame. The arguments are those of a `Preprocessor`."""
+        """Predict for the faces of one frame.
+
+        Args:
+            rgb: The upright picture (height, width, 3), RGB uint8, as the camera took it.
+            bbox: A face's box (4,) or several (N, 4), if you have them: x1, y1, x2, y2 in pixels of `rgb`.
+            time: The frame's time in seconds, if it belongs to a video. Detected faces then have tracks.
+
+        Returns:
+            The faces, largest first or in the order of the boxes.
+        """
         return self.answer(self.preprocessor(rgb, bbox, time=time))
 
     def reset(self) -> None:
-        """Forget the tracks, before another video."""
+        """End all tracks. Call it before another video."""
         self.preprocessor.reset()
 
     def answer(self, faces: list[CutFace]) -> list[GazeFace]:
-        """Run the network on faces of `preprocessor`, as one batch."""
+        """Run the network, as one batch, on faces that `preprocessor` has cut. The result has the same order."""
         if not faces:
             return []
         gazes, heads, features = self.network(np.stack([face.image for face in faces]))
@@ -117,10 +138,10 @@ class Predictor:
 
 
 def _screen_matrix(screen: PathLike | Array) -> Array:
-    if isinstance(screen, str) or hasattr(screen, "__fspath__"):
+    if isinstance(screen, str | os.PathLike):
         return read_screen(Path(screen).expanduser()).matrix()
     if (matrix := numbers("screen", screen)).shape != (3, 3):
-        raise UsageError(f"screen is a file or a matrix (3, 3), not of shape {matrix.shape}")
+        raise UsageError(f"screen must be a file or a matrix (3, 3), not an array of shape {matrix.shape}")
     return matrix
 
 

@@ -39,18 +39,20 @@ _TOO_BLUE = 1.15  # blue against red in the middle of a face; skin of any tone h
 
 @dataclass(frozen=True)
 class CutFace:
-    """One face of a frame, as a model is to see it. Pixels are those of the ideal, undistorted frame.
+    """One face of a frame, cut out as a model is to see it. Pixels are those of the undistorted frame.
 
     Attributes:
         image: The patch (height, width, 3), RGB uint8.
         rotation: (3, 3) from the camera frame to the patch's view.
         bbox: x1, y1, x2, y2 (4,): the detector's box, or the given one.
-        origin: Where the gaze starts (3,), in camera-frame millimetres: the centre of a generic face that is fitted
-            to the detected points, or else an estimate from the box's size.
-        score: The detector's, from 0 to 1. It is 1 for a given box.
+        origin: Where the gaze starts (3,), in camera-frame millimetres. It is the centre of a generic face that is
+            fitted to the detected points. These are 106 if the source was made with those or the view needs them, and
+            else five. For a crop of a given box, it is a rougher estimate from the box's size.
+        score: The detector's confidence, from 0 to 1. It is 1 for a given box.
         keypoints: The detector's eyes, nose tip and mouth corners (5, 2). NaN for a given box.
         track: The same number in each frame of a video that shows this face. None if the frame has no time.
-        arrays: All that was cut, by a store's names: the view's `warp`, `detection/head`, `eye_left/image` and so on.
+        arrays: All that was cut, by the names that a store uses, such as `norm/warp` or `eye_left/image`. `crop/bbox`
+            is the square that a crop shows.
     """
 
     image: Array = field(repr=False)
@@ -63,28 +65,50 @@ class CutFace:
     arrays: dict[str, Any] = field(repr=False)
 
     def gaze_to_camera(self, gaze: ArrayLike) -> Array:
-        """The camera-frame unit vector (3,) of a gaze in the view: a vector (3,), or pitch and yaw (2,) in radians."""
+        """Turn a model's gaze from the patch's view into the camera frame.
+
+        Args:
+            gaze: A vector (3,), or pitch and yaw (2,) in radians.
+
+        Returns:
+            A unit vector (3,) in the camera frame.
+        """
         given = np.asarray(gaze, float)
         if given.shape[-1:] not in ((2,), (3,)):
-            raise UsageError(f"a gaze is a vector (3,), or pitch and yaw (2,), not of shape {given.shape}")
+            raise UsageError(f"gaze must be a vector (3,), or pitch and yaw (2,), not of shape {given.shape}")
         return rotate(self.rotation.T, pitchyaw_to_gaze(given) if given.shape[-1] == 2 else unit(given))
 
     def head_to_camera(self, head: ArrayLike) -> Array:
-        """The rotation (3, 3) from the head to the camera, given that (3, 3) from the head to the view."""
+        """Turn a model's rotation (3, 3) from the head to the view into that from the head to the camera."""
         given = np.asarray(head, float)
         if given.shape[-2:] != (3, 3):
-            raise UsageError(f"a head pose is a rotation (3, 3), not of shape {given.shape}")
+            raise UsageError(f"head must be a rotation (3, 3), not of shape {given.shape}")
         return np.asarray(self.rotation.T @ given)
 
 
 class Preprocessor:
-    """Finds the faces in a frame and cuts their patches, by the code that builds stores. Make one with `like`.
+    """Finds the faces in a frame and cuts their patches, with the code that builds stores. It needs no torch.
 
-    It remembers the last frame that had a time, so each video or camera needs its own.
+    Make one with `Preprocessor.like`, and call it on each frame. The patch of the largest face equals, byte for byte,
+    the one that a build with a detector stores for a lossless picture. For a JPEG the pixels differ slightly, since a
+    build decodes it at a reduced scale.
+
+    In frames that are given with a time, each face gets a track, counted from 0:
+
+    1. A track expects its face on the path from where it was last seen to where its velocity leads, for up to 3 s.
+    2. A face's distance from a track is its distance from that path in box sides, plus the log of their size ratio.
+    3. Pairs with a distance under 1 are joined, nearest first. A track unseen in the last frame is 0.25 farther.
+    4. A face that is left over starts a track. A track ends after 10 s without its face.
+
+    Nobody is recognized. Someone who returns later or elsewhere gets a new track. Someone who takes another's place
+    within 10 s, as after a cut in a film, gets their track. Two people who meet, overlap and turn back may be swapped.
+
+    All tracks end when the time goes back, when the frame's size changes, and on `reset`. Videos that are read at the
+    same time each need their own `Preprocessor`.
 
     Attributes:
         view: The view that `CutFace.image` shows.
-        recipe: What is cut.
+        recipe: The options of a build that would cut the same patches.
         intrinsics: The camera.
     """
 
@@ -101,7 +125,7 @@ class Preprocessor:
     ):
         views = source.recipe.views if isinstance(source, Store) else (source.record.preprocessing.view,)
         if views[0] not in FACE_VIEWS:
-            raise UsageError(f"{source.path} is a master: give a store that was cut from it")
+            raise UsageError(f"{source.path} is a master, which holds no face patches. Give a store cut from it.")
         self.view = view or views[0]
         if self.view not in views:
             raise UsageError(f"{source.path} has no view {view!r}; it has {', '.join(views)}")
@@ -136,18 +160,35 @@ class Preprocessor:
         small_faces: bool = False,
         force: bool = False,
     ) -> Self:
-        """Make patches as a store or a run has them, without any box noise, occlusion or margin.
+        """Make a preprocessor for patches like those of a store or a run, without any box noise, occlusion or margin.
+
+        Describe the camera with exactly one of `K`, `fov` and `calibration`.
+
+        If a detector framed the source's crops, the same detector frames the new ones. If annotated keypoints or eyes
+        did, the box is framed alike from detected points. No detector is known to repeat the boxes that a table gave,
+        so such a source needs each face's `bbox`, or `force`. A checkpoint of gazeprep 0.1 does not record whether its
+        table gave boxes, so one that was trained on `custom` crops gets a warning.
 
         Args:
             source: A store, a run's folder, a checkpoint or an exported model.
-            view: One of the store's views. By default the first: `crop`, where it has that.
-            K, fov, calibration: The camera, by one of: the matrix (3, 3) of frames without distortion, the degrees
-                across their width, or a calibration file.
-            detector_model, landmarks: As for `build`; by default those of the source.
-            follow: In frames that have a time, look where the last frame had faces, and search only twice a second.
-            small_faces: Always search for the smallest faces too. Otherwise one that is less than half as large as
-                all others, or is hard to detect, may be missed.
+            view: One of the store's views. By default the first, which is `crop` if the store has it.
+            K: The camera matrix (3, 3), for frames without lens distortion.
+            fov: The field of view across the frame's width, in degrees.
+            calibration: A calibration file, which also describes the lens.
+            detector_model: The face detector's model pack, by name or folder; by default that of the source.
+            landmarks: How many points a head pose is fitted to, 106 or 5; by default as in the source. A pack without
+                the 106-point model needs 5.
+            follow: In frames that have a time, search the whole frame only twice a second and when a clear face goes
+                missing. In between, the detector sees only a small window around each face. Its box then differs
+                slightly from a build's, and a pose fitted to five points differs by some degrees. Tracks are given
+                either way.
+            small_faces: Always search on, up to a detector input of 640 px. Otherwise the search ends once the smallest
+                face found shows clearly. It may then miss a face that is less than half as large as all others, or one
+                that is hard to detect, as at the picture's edge.
             force: Accept a detector whose patches are not framed like the source's.
+
+        Returns:
+            The preprocessor. It loads the face detector when that is first needed.
 
         Raises:
             GazeprepError: The source cannot be read, or the camera is not plausible.
@@ -159,13 +200,15 @@ class Preprocessor:
         """Cut the faces of one frame.
 
         Args:
-            rgb: The upright picture (height, width, 3), RGB uint8, as the camera took it.
-            bbox: A face's box (4,) or several (N, 4): x1, y1, x2, y2 in pixels of `rgb`. A crop then shows that box,
-                and needs no detector. A normalized view needs a pose, so the detector looks for the face in the box.
-            time: The frame's time in seconds, if it is of a video. Detected faces then have tracks.
+            rgb: The upright picture (height, width, 3), RGB uint8, as the camera took it. A mirrored frame gives a
+                mirrored gaze. If the first face looks blue, as it does in OpenCV's BGR frames, there is a warning.
+            bbox: A face's box (4,) or several (N, 4): x1, y1, x2, y2 in pixels of `rgb`. A crop then shows that box and
+                needs no detector, so frame it as the training boxes were framed. A normalized view needs a head pose,
+                so the detector looks for the face in the box.
+            time: The frame's time in seconds, if it belongs to a video. Detected faces then have tracks.
 
         Returns:
-            The faces that have a patch: largest first, or in the order of the boxes.
+            The faces, largest first or in the order of the boxes. A box that gives no patch is left out.
 
         Raises:
             UsageError: An argument has the wrong type or shape, or the frame does not fit the camera.
@@ -173,7 +216,7 @@ class Preprocessor:
         """
         frame = ArrayFrame(_checked_picture(rgb))
         if time is not None and numbers("time", time).ndim:
-            raise UsageError("time is one number of seconds")
+            raise UsageError("time must be one number, in seconds")
         if bbox is not None:
             faces = self._cut_boxes(frame, _checked_boxes(bbox))
         else:
@@ -185,7 +228,7 @@ class Preprocessor:
         return faces
 
     def reset(self) -> None:
-        """Forget the tracks, before another video."""
+        """End all tracks. Call it before another video."""
         self._tracker = self.new_tracker()
 
     def new_tracker(self) -> Tracker:
@@ -200,9 +243,11 @@ class Preprocessor:
 
     @cached_property
     def detector(self) -> Detector:
-        """Loaded on first use. Raises GazeprepError if its patches would not be framed like the source's."""
+        """The face detector. Raises GazeprepError if its patches would not be framed like the source's."""
         if self._reference.own_boxes and not self._force:  # no pack can help, so none is downloaded
-            self._reference.require_alike(Preprocessing.of(self.recipe, self._face_view), "what a detector frames")
+            self._reference.require_alike(
+                Preprocessing.of(self.recipe, self._face_view), "a patch from a face detector"
+            )
         recipe, pack = with_pack(self.recipe, self._pack)
         expected = self._reference.preprocessing.detector_checksum
         if expected not in (None, recipe.detector_checksum) and not recipe.fits_pose:
@@ -211,7 +256,7 @@ class Preprocessor:
                 if load_pack(self._pack, with_landmarks=True).checksum == expected:
                     recipe = replace(recipe, detector_checksum=expected)
         if not self._force:
-            what = f"what {recipe.detector_model} frames"
+            what = f"a patch from the face detector {recipe.detector_model}"
             self._reference.require_alike(Preprocessing.of(recipe, self._face_view), what)
         detector = load_detector(recipe.detector, pack)
         assert detector is not None
@@ -287,9 +332,9 @@ def _open(source: PathLike | Store | RunFile) -> Store | RunFile:
 
 def _checked_picture(rgb: object) -> Array:
     if not isinstance(rgb, np.ndarray):
-        raise UsageError(f"a frame is a NumPy array (height, width, 3) of RGB uint8, not {type(rgb).__name__}")
+        raise UsageError(f"a frame must be a NumPy array (height, width, 3) of RGB uint8, not {type(rgb).__name__}")
     if rgb.dtype != np.uint8 or rgb.ndim != 3 or rgb.shape[2] != 3 or min(rgb.shape[:2]) <= 3:
-        raise UsageError(f"a frame is RGB uint8 of shape (height, width, 3), not {rgb.dtype} of shape {rgb.shape}")
+        raise UsageError(f"a frame must be RGB uint8 (height, width, 3), not {rgb.dtype} of shape {rgb.shape}")
     return np.ascontiguousarray(rgb)
 
 
@@ -304,8 +349,8 @@ def _warn_if_blue(patch: Array) -> None:
 def _checked_boxes(bbox: ArrayLike) -> Array:
     boxes = numbers("bbox", bbox)
     if boxes.size and (boxes.ndim > 2 or boxes.shape[-1:] != (4,)):
-        raise UsageError(f"bbox is x1, y1, x2, y2, of shape (4,) or (N, 4), not {boxes.shape}")
+        raise UsageError(f"bbox must be x1, y1, x2, y2, of shape (4,) or (N, 4), not {boxes.shape}")
     boxes = boxes.reshape(-1, 4)
     if (boxes[:, 2:] - boxes[:, :2] < _LEAST_BOX_PX).any():
-        raise UsageError("bbox is the left, top, right and bottom edge in pixels: not fractions, nor width and height")
+        raise UsageError("bbox must be left, top, right and bottom in pixels, not fractions or width and height")
     return boxes

@@ -107,7 +107,7 @@ def camera_results(predictor: Predictor, camera: int, stride: int) -> Generator[
     preprocessor, capture = predictor.preprocessor, cv2.VideoCapture(camera)
     try:
         if not capture.isOpened():
-            raise GazeprepError(f"camera {camera} cannot be opened: it is missing, in use or not permitted")
+            raise GazeprepError(f"camera {camera} cannot be opened: it is missing, in use, or access is denied")
         capture.set(cv2.CAP_PROP_BUFFERSIZE, 1)  # frames that queue up would be shown late
         if size := preprocessor.intrinsics.size:
             capture.set(cv2.CAP_PROP_FRAME_WIDTH, size[0])
