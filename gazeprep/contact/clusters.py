@@ -91,8 +91,8 @@ def find_clusters(origin: Array, gaze: Array, settings: Settings) -> Clusters:
     hits = np.flatnonzero(finite_rows(points))
     if len(hits) < MIN_POINTS:
         raise NoContactCluster(
-            f"only {len(hits)} of {len(points)} frames have a face whose gaze meets the camera plane, and clustering "
-            f"needs {MIN_POINTS}. Give longer recordings, or more of them."
+            f"only {len(hits)} usable faces look toward the camera's plane, and clustering needs {MIN_POINTS}. "
+            "Give longer recordings, or more of them."
         )
     distance = float(np.median(origin[hits, 2]))
     if distance < _NEAREST_FACE:

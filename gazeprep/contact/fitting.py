@@ -72,6 +72,14 @@ def fit(
     the annotated one or, in a store that was built with a face detector, the fitted one. Where a store of crops has no
     such origin, the ray starts on the line of sight to the box, at the distance at which the box is 190 mm wide.
 
+    On the synthetic people of the manual's eye-contact guide, the origin is off by the amounts below, as the median
+    and the 95th percentile. An error in distance mostly scales the plane about the camera, which keeps the clusters.
+
+    | Origin | Position | Distance | Direction |
+    |---|---|---|---|
+    | Fitted to five landmarks | 15, 39 mm | 3.2%, 8.2% | 0.2°, 0.4° |
+    | From the box, which is narrower than 190 mm for these faces | 58, 97 mm | 12.1%, 19.5% | 1.2°, 2.3° |
+
     Args:
         run: The gaze model: a run's folder, or a checkpoint file.
         stores: One store or several, of people who look both at a device next to the camera and elsewhere. Their

@@ -21,7 +21,7 @@ from gazeprep.contact.glances import Timeline
 from gazeprep.contact.observations import TRACK, Observations, observe
 from gazeprep.contact.plots import plot_timelines
 from gazeprep.contact.predictions import RECORDING, Predictions, detector_for
-from gazeprep.contact.settings import GlanceRule, Settings
+from gazeprep.contact.settings import ContactOptions, GlanceRule, Settings
 from gazeprep.contact.videos import observe_videos
 from gazeprep.datasets.custom.media import is_media
 from gazeprep.errors import GazeprepError, UsageError
@@ -187,7 +187,7 @@ def attention(
         else:
             detector = detector_for(run, fitted) if fitted else EyeContactDetector(**settings)
             if _is_store(path):
-                seen = observe(run, path, force=force, device=device, progress=progress)
+                seen = observe(run, path, ContactOptions(force=force, device=device), progress)
             else:
                 least = detector.settings.min_confidence
                 seen = observe_videos(run, path, least, progress, force=force, device=device, **video)

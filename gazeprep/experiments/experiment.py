@@ -91,8 +91,8 @@ def experiment(
 
     The test dataset `off-axis` is a set of rendered heads, 45° off the camera's axis. Each cell is scored after the
     last epoch, on the rows that are good in its own view. So cells that use a detector may differ in their samples;
-    `evaluate` with `against` compares two runs on the same ones. Where a dataset withholds its test labels, the cell
-    says `no labels`, and the predictions are saved by key.
+    `evaluate` with `against` compares two runs on the same ones. Where a dataset, such as EVE, withholds its test
+    labels, the cell says `no labels`, and the predictions are saved by key.
 
     **The folder** `out` holds:
 
@@ -114,7 +114,8 @@ def experiment(
       `pending` again if one of these changes or is deleted. A new shard size changes none of them.
 
     Args:
-        manifest: A TOML file, or the name of a shipped one: `table1`, `table2`, or `table4` to `table10`.
+        manifest: A TOML file, or the name of a shipped one: `table1`, `table2`, or `table4` to `table10`. These are
+            the CROp paper's tables, without the derived entries "% Increase" in Table 6 and "Avg." in Table 10.
         out: The folder for stores, runs and tables.
         raw: A folder that holds a folder for each dataset; by default $GAZEPREP_RAW, or else `raw`. It is an error to
             give one that holds none of the manifest's datasets.

@@ -55,6 +55,9 @@ class Predictor:
     Describe the camera with exactly one of `K`, `fov` and `calibration`. `Preprocessor.like` explains how faces are
     found.
 
+    An exported model holds its run's preprocessing, settings, training subjects and licences, as JSON in the metadata
+    entry `gazeprep`. A file whose weights were changed afterwards, as by quantizing, is refused.
+
     Args:
         run: The run's folder, a checkpoint, or the ONNX file of `export_model`. Only the last works without torch.
         K: The camera matrix (3, 3), for frames without lens distortion.
