@@ -19,15 +19,13 @@ from gazeprep.cli.options import (
     show,
     stores_argument,
 )
-from gazeprep.contact.settings import GlanceRule, Settings
-from gazeprep.training.options import InferenceOptions
+from gazeprep.contact.settings import ContactOptions, GlanceRule, Settings
 
 _FITTING = {
     "Fitting the detector": "--min-confidence --min-cluster --max-offset --margin --components --kernel --cost --seed"
 }
 _running_options = options(
-    declared(InferenceOptions, "force", "device"),
-    click.option("--overwrite", is_flag=True, help="Replace earlier results."),
+    declared(ContactOptions, "force", "device", "overwrite"),
     json_option,
 )
 
