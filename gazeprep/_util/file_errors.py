@@ -1,5 +1,6 @@
 """Telling a bad file, which costs only its own samples, from a failing disk, which must stop the job."""
 
+import codecs
 import errno
 import os
 import re
@@ -15,6 +16,7 @@ FILE_ERRNOS = frozenset(
     {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG}
 )
 MAX_TEXT_BYTES = 512 * 2**20
+_NO_TEXT = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 class BadFile(GazeprepError):
@@ -78,7 +80,10 @@ def read_user_text(path: Path) -> str:
     with opening(path):
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise BadFile(path, f"is beyond the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file; split it")
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        content = path.read_bytes()
+    if content in _NO_TEXT:  # which UnicodeDammit takes for a failure to decode, and logs
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     return re.sub(r"\r\n?", "\n", text or "")
 
 

@@ -27,6 +27,14 @@ def test_tables_as_pandas_and_r_write_them_are_clean(tmp_path, text):
     np.testing.assert_equal(columns, {"gaze_x": [0.5, np.nan], "gaze_y": [-0.001, 2]})
 
 
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"])
+def test_an_empty_file_gets_its_error_and_no_log_line(tmp_path, caplog, content):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(GazeprepError, match="has no header"):
+        read_sheet(tmp_path / "t.csv", "key")
+    assert not caplog.records
+
+
 def test_a_damaged_table_is_never_read_otherwise_than_by_the_careful_reader(tmp_path):
     rng, path, clean = random.Random(0), tmp_path / "t.csv", 0
     for _ in range(400):
