@@ -192,6 +192,7 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
         if source.has_pictures:
             table = drop_contradicted(table, source.file)
             result.verdict.add(source, len(table), table.contradicted, table.checks)
+        if source.has_pictures and not source.missing_annotations:
             with suppress(BadFile):  # which is among the table's problems
                 whole.unannotated_pictures += release.unannotated_pictures(source)
         result.problems += table.problems
@@ -214,7 +215,8 @@ def _check_sources(release: Release, sources: list[Source], result: CheckResult)
             _check_video(release.root, table, whole)
     if sources[0].prefix:
         frames = whole.samples + whole.lost + whole.skipped.total()
-        whole.shortfalls = release.missing_parts(whole.subject, sources, frames)
+        annotated = [source for source in sources if not source.missing_annotations]
+        whole.shortfalls = release.missing_parts(whole.subject, annotated, frames) if annotated else []
     elif whole.lost or whole.skipped:
         return [*reports.values(), whole]
     return list(reports.values())

@@ -32,10 +32,15 @@ class PublishedRelease(Release):
 
     def read(self, source: Source) -> Table:
         """One source's rows, or no rows and a problem if its annotations cannot be read at all."""
+        path = self.root / source.file
         try:
+            if source.missing_annotations:
+                raise BadFile(
+                    path, f"cannot be used, since its annotation file {source.missing_annotations} is missing"
+                )
             return self._read(source)
         except BadFile as error:
-            (self.root / source.file).stat()  # it was listed, so if it is gone the disk is
+            path.stat()  # it was listed, so if it is gone the disk is
             account = Account(self.root, 1)  # it had at least one frame
             account.lose_file(error, "unreadable_annotations")
             return account.close()

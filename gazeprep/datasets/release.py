@@ -43,6 +43,8 @@ class Source:
     file: str  # its annotation file, relative to the root; a build takes its vanishing for a lost disk
     has_pictures: bool = True  # False if its subject has no media at all: its frames are counted and get no row
     part: int = 0  # rows too many for one source come in several, with one prefix, in the order of their keys
+    # Where media lie without their annotation file: that file's name. `file` is then the media's folder or video.
+    missing_annotations: str = ""
 
 
 class Release(ABC):
@@ -128,7 +130,7 @@ class Release(ABC):
 
         Args:
             subject: A subject that is present.
-            sources: Its selected sources.
+            sources: Its selected sources that have their annotation file.
             frames: How many frames they list, usable or not.
         """
         return []

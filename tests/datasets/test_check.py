@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import gazeprep
 from gazeprep.cli import main
 from support import rawfiles
+from support.gazecapture_files import write_gazecapture
 from support.rawfiles import EVE_CLIP, edit_line, set_fields
 
 
@@ -63,6 +64,31 @@ def test_what_is_missing_or_damaged_is_named_without_failing(tmp_path):
     assert result.ok and result.unexpected_subjects == ["p20"]
     for line in ("p00/p00.txt:2: field 21 is 'nan'", "p00: 6 of 2927 pictures", "p00/day01/0005.jpg", "p02, p03"):
         assert line in str(result)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "write", "annotations", "media"),
+    [
+        ("mpii", rawfiles.write_mpii, "p00/p00.txt", "p00"),
+        ("xgaze", rawfiles.write_xgaze, "data/annotation_train/subject0003.csv", "data/train/subject0003"),
+        ("eve", rawfiles.write_eve, f"val02/{EVE_CLIP}/basler.h5", f"val02/{EVE_CLIP}/basler.mp4"),
+        ("gazecapture", write_gazecapture, "00002/info.json", "00002"),
+    ],
+)
+def test_media_without_their_annotation_file_are_a_problem(tmp_path, dataset, write, annotations, media):
+    write(tmp_path)
+    (tmp_path / annotations).unlink()
+    (problem,) = gazeprep.check(dataset, tmp_path).problems
+    assert (problem.file, problem.reason) == (media, "unreadable_annotations")
+    assert problem.detail.endswith(f"{annotations.rpartition('/')[2]} is missing")
+
+
+def test_a_build_records_a_subject_without_info_json(tmp_path, run_build):
+    write_gazecapture(tmp_path / "raw", count=2, pictures=True)
+    (tmp_path / "raw/00002/info.json").unlink()
+    store = gazeprep.open_store(run_build(tmp_path / "raw", dataset="gazecapture", mode="crop"))
+    assert [(it.subject, it.reason) for it in store.log.problems] == [("00002", "unreadable_annotations")]
+    assert not gazeprep.check("gazecapture", tmp_path / "raw", split="test").problems  # 00002 is for training
 
 
 def test_expectations_follow_the_selection(tmp_path):

@@ -95,7 +95,8 @@ def test_the_field_count_decides_the_layout(tmp_path):
     (tmp_path / "data/annotation_train").rename(tmp_path / "data/annotation_test_specific")
     read = read_all("xgaze", tmp_path)
     assert_true_to(read, {key.replace("train", "test_specific"): one for key, one in truth.items()})
-    assert [source.has_pictures for source in read.release.sources()] == [False]
+    annotations, pictures = read.release.sources()  # the pictures stayed in data/train
+    assert not annotations.has_pictures and pictures.missing_annotations == "annotation_train/subject0012.csv"
 
 
 def test_zeroed_labels_are_withheld_ones(tmp_path):

@@ -9,6 +9,7 @@
 
 import math
 from decimal import Decimal, InvalidOperation
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -58,12 +59,12 @@ class Eve(PublishedRelease):
             paths = Listing(folder).folders_like(r"(?!.*eye_tracker_calibration)step\d+_.*").values()
             clips = {path.name: Listing(path).files for path in paths}
             has_pictures = any(files.keys() & videos for files in clips.values())
-            sources += [
-                Source((subject, clip, camera), f"{folder.name}/{clip}/{file}", has_pictures)
-                for clip, files in sorted(clips.items())
-                for camera in self._cameras
-                if (file := files.get(f"{camera}.h5"))
-            ]
+            for clip, camera in product(sorted(clips), self._cameras):
+                prefix, labels = (subject, clip, camera), f"{camera}.h5"
+                if file := clips[clip].get(labels):
+                    sources.append(Source(prefix, f"{folder.name}/{clip}/{file}", has_pictures))
+                elif video := clips[clip].get(f"{camera}.mp4"):
+                    sources.append(Source(prefix, f"{folder.name}/{clip}/{video}", missing_annotations=labels))
         return sources
 
     def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:

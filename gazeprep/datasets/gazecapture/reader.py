@@ -9,7 +9,6 @@
 The release itself has only 2D labels. A row is a picture that the supplement names.
 """
 
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -53,11 +52,15 @@ class GazeCapture(PublishedRelease):
             if selection.subjects and name not in selection.subjects:
                 continue
             folder = Listing(path)
-            if "info.json" not in folder.files:  # some tools unpack 00002.tar.gz to 00002/00002
+            if "info.json" not in folder.files and name in folder.folders:  # as some tools unpack 00002.tar.gz
                 folder = Listing(folder.child(name))
-            if "info.json" in folder.files and not (is_narrowed and self._is_left_out(name, folder.child("info.json"))):
-                has_pictures = bool(Listing(folder.child("frames"), 20).files_like(r".*\.jpg"))
+            if is_narrowed and self._is_left_out(name, folder.child("info.json")):
+                continue
+            has_pictures = bool(Listing(folder.child("frames"), 20).files_like(r".*\.jpg"))
+            if "info.json" in folder.files:
                 sources.append(Source((name,), self._relative(folder.child("info.json")), has_pictures))
+            elif has_pictures:
+                sources.append(Source((name,), self._relative(folder.path), missing_annotations="info.json"))
         return sources
 
     def unannotated_pictures(self, source: Source) -> list[str]:
@@ -68,10 +71,12 @@ class GazeCapture(PublishedRelease):
         return [self._relative(path) for name, path in found.items() if name not in listed]
 
     def _is_left_out(self, name: str, info_file: Path) -> bool:
-        with suppress(BadFile):  # `read` reports it
+        try:
             subject = Subject(info_file)
-            return not self.selection.includes(name, subject.split) or subject.camera_id not in self._cameras
-        return False
+        except BadFile:  # `read` reports it, unless the published lists put the subject into another split
+            splits = load_manifest(self.name).splits
+            return any(name in splits[split] and not self.selection.includes(name, split) for split in splits)
+        return not self.selection.includes(name, subject.split) or subject.camera_id not in self._cameras
 
     def _read(self, source: Source) -> Table:
         (name,) = source.prefix

@@ -52,8 +52,13 @@ class Mpii(PublishedRelease):
         """One source for each subject."""
         sources = []
         for subject, folder in sorted(Listing(self.root).folders_like(SUBJECT).items()):
-            if self.selection.includes(subject, "all") and (file := Listing(folder).files.get(f"{subject}.txt")):
-                sources.append(Source((subject,), self._relative(folder / file), holds_pictures(folder, r"day\d+")))
+            if not self.selection.includes(subject, "all"):
+                continue
+            has_pictures = holds_pictures(folder, r"day\d+")
+            if file := Listing(folder).files.get(f"{subject}.txt"):
+                sources.append(Source((subject,), self._relative(folder / file), has_pictures))
+            elif has_pictures:
+                sources.append(Source((subject,), self._relative(folder), missing_annotations=f"{subject}.txt"))
         return sources
 
     def missing_parts(self, subject: str, sources: list[Source], frames: int) -> list[str]:

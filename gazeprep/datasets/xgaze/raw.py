@@ -58,11 +58,24 @@ class XGaze(XGazeRelease):
         if self.selection.options["annotations"] == "updated":
             updates = Listing(data.child(_UPDATED_FOLDER)).files_like(rf"{SUBJECT}_updated?\.csv")
             files |= {(file.partition("_")[0], "train"): path for file, path in updates.items()}
+        picture_folders = {
+            (subject, recording)
+            for recording, folder in data.folders_like("(?!annotation_).*").items()
+            for subject in Listing(folder).folders_like(SUBJECT)
+        }
         sources = []
-        for (subject, recording), path in sorted(files.items()):
-            if (split := self._split(subject, recording)) and self.selection.includes(subject, split):
-                has_pictures = holds_pictures(locate(data.path, recording, subject), r"frame\d+")
-                sources.append(Source((subject, recording), self._relative(path), has_pictures))
+        for prefix in sorted(files.keys() | picture_folders):
+            subject, recording = prefix
+            split = self._split(subject, recording)
+            if not split or not self.selection.includes(subject, split):
+                continue
+            folder = locate(data.path, recording, subject)
+            has_pictures = holds_pictures(folder, r"frame\d+")
+            if prefix in files:
+                sources.append(Source(prefix, self._relative(files[prefix]), has_pictures))
+            elif has_pictures:
+                missing = f"annotation_{recording}/{subject}.csv"
+                sources.append(Source(prefix, self._relative(folder), missing_annotations=missing))
         return sources
 
     def unannotated_pictures(self, source: Source) -> list[str]:
