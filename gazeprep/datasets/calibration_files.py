@@ -171,11 +171,12 @@ def _calibration(path: Path, group: dict[str, Any]) -> Calibration:
 
 
 def _lens(path: Path, given: dict[str, Any], group: dict[str, Any]) -> Array:
-    for key in _KEYS_OF_OTHER_MODELS.keys() & group.keys():
-        raise _other_model(path, _KEYS_OF_OTHER_MODELS[key])
+    if foreign := _KEYS_OF_OTHER_MODELS.keys() & group.keys():
+        raise _other_model(path, _KEYS_OF_OTHER_MODELS[min(foreign)])
     models = _named_models(group)
     flag = str(np.squeeze(given.get("is_fisheye", 0))).lower() not in ("0", "0.0", "false", "no")
-    is_fisheye = sum(is_fisheye_model(path, model) for model in models) or flag
+    fisheye_models = [model for model in models if is_fisheye_model(path, model)]  # which refuses any unknown one
+    is_fisheye = flag or bool(fisheye_models)
 
     if "lens" in given:
         lens = _numbers(given["lens"])

@@ -14,6 +14,7 @@ from gazeprep.geometry.lens import full_lens, is_fisheye
 from gazeprep.problems import Problem
 
 KEY_FIELDS = ("subject", "recording", "camera_id", "frame")
+LARGEST_VALUE = 1e9  # no annotated length, angle or pixel comes near; beyond it, arithmetic could overflow
 
 # Name: (shape of a row, type, the value of a row that does not give it). Millimetres, radians, OpenCV's camera frame.
 # Pixels are those of the upright *raw* picture; the build takes them to the ideal frame.

@@ -10,9 +10,9 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, read_text
+from gazeprep.datasets.table import LARGEST_VALUE
 
 SHORT_ZEROS = "short_zeros"
-_LARGEST = 1e9  # no length, angle or pixel comes near; beyond it, arithmetic could overflow
 _NUMBER = re.compile(r"[^.eE]*\.?(\d*)(.*)")
 
 
@@ -90,7 +90,7 @@ def read_table(
     whole = [row for row in range(len(lines)) if row not in faults]
     if whole and columns:
         numbers[whole] = _parse([lines[row] for row in whole], delimiter, columns)
-    usable = np.abs(numbers[:, needed]) < _LARGEST
+    usable = np.abs(numbers[:, needed]) < LARGEST_VALUE
     for row in np.flatnonzero(~usable.all(axis=1)).tolist():
         field = columns[needed][int(usable[row].argmin())]
         value = lines[row].split(delimiter)[field].strip()

@@ -77,6 +77,13 @@ def matrix_to_rotvec(rotation: Array) -> Array:
     return rotvec
 
 
+def is_rotation(matrices: Array, tolerance: float) -> Array:
+    """Whether each matrix R (..., 3, 3) is a rotation: no mirror, and with R Rᵀ within `tolerance` of the identity."""
+    with np.errstate(all="ignore"):
+        orthonormal = np.abs(matrices @ transpose(matrices) - np.eye(3)).max(axis=(-1, -2)) < tolerance
+        return np.asarray(orthonormal & (np.linalg.det(matrices) > 0))
+
+
 def nearest_rotation(matrices: Array) -> Array:
     """The proper rotation (..., 3, 3) that is closest to each finite matrix (..., 3, 3), in the Frobenius norm."""
     u, _, vt = np.linalg.svd(matrices)

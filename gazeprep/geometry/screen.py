@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array
 
+# From a screen's frame to that of a camera that looks straight out of it: the viewer's right is the picture's left.
+FACING_THE_VIEWER = np.diag([-1.0, 1.0, -1.0])
 _LEAST_SPREAD_PX = 20  # of the pixels about their best line; with less, the screen's tilt about that line is unknown
 _MOST_MISFIT_MM = 2
 

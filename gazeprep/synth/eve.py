@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.geometry import gaze_to_pitchyaw, head_to_pitchyaw, matrix_to_rotvec, norm_rotation, norm_warp, rotate
 from gazeprep.synth import Camera, Subject, VideoWriter, add_noise, backdrop, locate
 from gazeprep.synth.request import Choice, Layout, Request, Task, write_lines
@@ -28,9 +29,7 @@ _PATCHES = {"face": (1200, 256), "left": (1800, 128), "right": (1800, 128)}  # f
 _FIRST_STAMP_NS = 1_580_000_000 * 10**9
 _STIMULI = ("image_MIT-i{}", "video_Wikimedia-Synthetic{}.org", "wikipedia_wikipedia-random{}")
 _CLIPS = tuple(f"step{7 + 2 * n:03d}_{_STIMULI[n % 3].format(1000 + n)}" for n in range(60))
-_TRAIN, _VAL, _TEST = (
-    [f"{split}{n + 1:02d}" for n in range(count)] for split, count in (("train", 39), ("val", 5), ("test", 10))
-)
+_TRAIN, _VAL, _TEST = (load_manifest("eve").splits[split] for split in ("train", "val", "test"))
 
 
 def _write(request: Request) -> Iterator[Task]:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.geometry import matrix_to_rotvec, rotate, rotvec_to_matrix
 from gazeprep.geometry.face_models import MPII_KEYPOINTS
 from gazeprep.media.writing import write_jpeg
@@ -108,4 +109,4 @@ def _write_picture(
     write_jpeg(request.root / name / path, masked, _JPEG_QUALITY)
 
 
-LAYOUT = Layout(_write, frames=12, real_noise_sigma=3, subjects=Choice(tuple(f"p{n:02d}" for n in range(15)), 3))
+LAYOUT = Layout(_write, frames=12, real_noise_sigma=3, subjects=Choice(load_manifest("mpii").splits["all"], 3))

@@ -13,13 +13,13 @@ from gazeprep.geometry import (
     rotate,
     rotvec_to_matrix,
 )
+from gazeprep.geometry.screen import FACING_THE_VIEWER
 from gazeprep.synth.camera import Camera
 from gazeprep.synth.renderer import Light, render
 from gazeprep.synth.subject import Subject
 
 _EYE_RANGE = np.radians([22, 27])  # pitch and yaw of the eyes in the head, to either side
 _FAULT_CYCLE = 150  # ticks after which the faults repeat
-_FACING_THE_ROOM = np.diag([-1.0, 1.0, -1.0])
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Screen:
     @property
     def to_room(self) -> Rigid:
         """The motion from millimetres of its own frame to the room."""
-        rotation = rotvec_to_matrix(np.array(self.tilt, float)) @ _FACING_THE_ROOM
+        rotation = rotvec_to_matrix(np.array(self.tilt, float)) @ FACING_THE_VIEWER
         return Rigid(rotation, self.centre - rotation[:, :2] @ self.millimetres / 2)
 
     def points(self, pixels: Array) -> Array:

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from gazeprep._util.arrays import Array
+from gazeprep.datasets.manifest import load_manifest
 from gazeprep.geometry import matrix_to_rotvec, nearest_rotation, pitchyaw_to_gaze, rotate
 from gazeprep.geometry.face_models import KEYPOINTS_OF_68, MPII_KEYPOINTS, XGAZE_KEYPOINTS, XGAZE_NOSTRILS
 from gazeprep.media.writing import write_jpeg
@@ -17,18 +18,16 @@ from gazeprep.synth.request import Choice, Layout, Request, Task, write_lines
 from gazeprep.synth.script import Rigid, Screen, Script, Setup, random_script
 from gazeprep.synth.shape import FACE_CENTRE, Shape
 
+_TRAIN, _TEST = (load_manifest("xgaze").splits[split] for split in ("train", "test"))
+_SUBJECTS = (*_TRAIN[:2], _TEST[0], *_TRAIN[2:], *_TEST[1:])
 # fmt: off
-_TEST = (1, 2, 20, 23, 37, 64, 68, 70, 82, 87, 49, 91, 112, 114, 118)
-_NOT_TRAIN = {*_TEST, 11, 17, 34, 42, 53, 71, 77, 89, 93, 12, 22, 25, 47, 54, 74, 86, 94, 96, 97, 110}
 # Where each camera stands as seen from the seat: pitch and yaw in degrees. The room is cam00's frame.
 _RIG = (
     (0, 0), (0, 13), (0, 35), (-14, 34), (-28, 12), (-27, -2), (-13, -25), (0, -25), (27, -1), (26, 13),
     (30, 37), (-2, 55), (-38, 36), (-40, 5), (-38, -33), (0, -52), (31, -24), (38, 6),
 )
 # fmt: on
-_TRAIN = tuple(number for number in range(112) if number not in _NOT_TRAIN)
-_SUBJECTS = tuple(f"subject{number:04d}" for number in (*_TRAIN[:2], _TEST[0], *_TRAIN[2:], *_TEST[1:]))
-_CAMERAS = tuple(f"cam{number:02d}" for number in range(len(_RIG)))
+_CAMERAS = load_manifest("xgaze").cameras
 
 # How the upright picture is turned to be stored, and the EXIF orientation that the file then claims.
 _PORTRAIT = {
@@ -57,7 +56,7 @@ def _write(request: Request) -> Iterator[Task]:
     np.savetxt(calibration / "face_model.txt", model[_MODEL_ROWS_OF_68], "%.6f")
 
     for subject in request.subjects:
-        split = "test" if int(subject[-4:]) in _TEST else "train"
+        split = "test" if subject in _TEST else "train"
         person, folder = request.person(subject), request.root / "data" / split / subject
         script = random_script(request.rng(subject), _SETUP, request.frames + 1)
         for index in range(request.frames - request.frames // 7, request.frames):  # a session ends in dim light

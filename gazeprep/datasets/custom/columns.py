@@ -108,8 +108,9 @@ def checked_header(sheet: Sheet, has_screen: bool) -> Sheet:
 
 def _check_lens(sheet: Sheet) -> None:
     is_fisheye = "k4" in sheet.columns and "p1" not in sheet.columns
-    for name in sheet.columns.keys() & {"distortion_model", "lens_model"} if "k1" in sheet.columns else ():
-        is_fisheye |= any(is_fisheye_model(sheet.path, model) for model in set(sheet.columns[name]) - {""})
+    if "k1" in sheet.columns:
+        for name in sheet.columns.keys() & {"distortion_model", "lens_model"}:
+            is_fisheye |= any(is_fisheye_model(sheet.path, model) for model in set(sheet.columns[name]) - {""})
     if is_fisheye and "fisheye_k1" not in sheet.columns:
         raise BadFile(sheet.path, "seems to have a fisheye lens model. Its columns are fisheye_k1 to fisheye_k4.")
 

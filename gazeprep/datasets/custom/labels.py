@@ -12,12 +12,12 @@ from gazeprep.datasets.account import Account
 from gazeprep.datasets.custom.columns import GROUPS, TIME_GROUPS, extras_of, groups_of
 from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.self_checks import median_check
-from gazeprep.datasets.table import Check, Table, lens_of
+from gazeprep.datasets.table import LARGEST_VALUE, Check, Table, lens_of
 from gazeprep.geometry import (
     angle_between,
     distort,
     pitchyaw_to_gaze,
-    pitchyaw_to_head,
+    pitchyawroll_to_head,
     project,
     rotvec_to_matrix,
     undistort,
@@ -25,7 +25,7 @@ from gazeprep.geometry import (
 )
 from gazeprep.geometry.face_models import MPII_KEYPOINTS, eye_centres, fit_pose, pose_points
 
-_LARGEST, _LATEST = 1e9, 1e14  # a time may be milliseconds since 1970
+_LATEST = 1e14  # a time may be milliseconds since 1970
 _FEWEST_INVERTED = 2
 _IDENTIFIER = re.compile(r"0\d+|\d{16,}")  # a float would lose its zeros or its last digits
 
@@ -49,7 +49,7 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
         for name in GROUPS[group]:
             values, unreadable = sheet.numbers(name)
             lose(unreadable, f"{name} is not a number")
-            largest = _LATEST if group in TIME_GROUPS else _LARGEST
+            largest = _LATEST if group in TIME_GROUPS else LARGEST_VALUE
             lose(np.abs(values) >= largest, f"{name} is not a usable number", "non_finite")
             # The small ones among such angles would pass unnoticed, so the whole table is in doubt.
             if name.endswith("_rad") and (degrees := account.kept & (np.abs(values) > 2 * np.pi)).any():
@@ -85,13 +85,12 @@ def label_columns(numbers: dict[str, Array]) -> dict[str, Array]:
     """The table's bbox, origin, targets, keypoints, eyes, head and gaze, from what `read_numbers` returns."""
     head_angles = _first_given(numbers["head_rad"], np.radians(numbers["head_deg"]))
     gaze_angles = _first_given(numbers["gaze_rad"], np.radians(numbers["gaze_deg"]))
-    head = pitchyaw_to_head(head_angles[:, :2]) @ rotvec_to_matrix(head_angles[:, 2:] * [0, 0, 1])
     return {
         **{name: numbers[name] for name in ("bbox", "origin", "target")},
         "screen_target": numbers["screen"],
         "keypoints": numbers["keypoints"].reshape(-1, 6, 2),
         "eyes": numbers["eyes"].reshape(-1, 2, 3),
-        "head": _first_given(head, rotvec_to_matrix(numbers["head_rotvec"])),
+        "head": _first_given(pitchyawroll_to_head(head_angles), rotvec_to_matrix(numbers["head_rotvec"])),
         "gaze": _first_given(numbers["gaze_vector"], pitchyaw_to_gaze(gaze_angles)),
     }
 

@@ -9,9 +9,8 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile, read_user_text
 from gazeprep.geometry import rotvec_to_matrix
-from gazeprep.geometry.screen import screen_matrix
+from gazeprep.geometry.screen import FACING_THE_VIEWER, screen_matrix
 
-_FACING_THE_USER = np.diag([-1.0, 1.0, -1.0])  # the user's right is the picture's left
 _MM_PER_PIXEL = (0.035, 20)  # from the finest phone to a projection
 _FARTHEST_CAMERA = 300  # mm beyond the screen's edge
 _PERCENT, _LARGE_SCREEN = 100, 400
@@ -30,7 +29,7 @@ class Screen(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def pose(self) -> tuple[Array, Array]:
         """The rotation (3, 3) and translation (3,) from the screen's frame to the camera's."""
         if self.camera:
-            return _FACING_THE_USER, -_FACING_THE_USER @ [*self.camera, 0]
+            return FACING_THE_VIEWER, -FACING_THE_VIEWER @ [*self.camera, 0]
         return rotvec_to_matrix(np.array(self.rotation)), np.array(self.translation)
 
     def matrix(self) -> Array:

@@ -55,6 +55,5 @@ def match_frames(start: Array, end: Array, times: Array) -> tuple[Array, Array]:
     winner = np.full(len(times), np.nan)
     winner[taken] = start[moments][order[best]]
     wins = (winner[nearest] == start[moments]) & (distance <= near)
-    return np.concatenate([np.repeat(intervals, counts), moments[wins]]), frames[
-        np.concatenate([within, nearest[wins]])
-    ]
+    rows = np.concatenate([np.repeat(intervals, counts), moments[wins]])
+    return rows, frames[np.concatenate([within, nearest[wins]])]

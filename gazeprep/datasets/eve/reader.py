@@ -24,7 +24,7 @@ from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Source
 from gazeprep.datasets.self_checks import median_check
-from gazeprep.datasets.table import Check, Table
+from gazeprep.datasets.table import LARGEST_VALUE, Check, Table
 from gazeprep.geometry import (
     angle_between,
     pitchyaw_to_gaze,
@@ -129,7 +129,9 @@ class Eve(PublishedRelease):
         if labelled:
             account.skip(~valid[_POINT_OF_GAZE], "invalid_gaze")
         values = np.hstack([values.reshape(len(values), -1) for values in data.values()])
-        account.lose(~(np.abs(values) < 1e9).all(axis=1), file.path, "non_finite", "rows marked valid are not finite")
+        account.lose(
+            ~(np.abs(values) < LARGEST_VALUE).all(axis=1), file.path, "non_finite", "rows marked valid are not finite"
+        )
 
         screen_pose, mm_per_pixel = np.full((3, 4), np.nan), np.full(2, np.nan)
         try:

@@ -12,8 +12,9 @@ from gazeprep._util.file_errors import BadFile, read_text
 from gazeprep.datasets.account import Account, find_repeats
 from gazeprep.datasets.calibration import checked_intrinsics
 from gazeprep.datasets.text_tables import SHORT_ZEROS, TextTable, numbers_in, read_table
-from gazeprep.geometry import nearest_rotation, transpose
+from gazeprep.geometry import is_rotation, nearest_rotation
 
+ROTATION_TOLERANCE = 1e-2  # loose, since real head poses are orthonormal only to 3.5e-4
 _SECTIONS = {"resolution": 2, "intrinsics": 9, "r": 9, "t": 3}
 _SLACK = 2  # frames by which the tables of a sound recording may differ in length
 
@@ -54,17 +55,10 @@ def read_camera(path: Path) -> Camera:
     (width, height), K, rotation, position = values
     if not (0 < width < 1e6 and 0 < height < 1e6 and np.isfinite(position).all()):
         raise BadFile(path, "[resolution] or [T] is not usable")
-    if not is_rotation(rotation.reshape(3, 3)):
+    if not is_rotation(rotation.reshape(3, 3), ROTATION_TOLERANCE):
         raise BadFile(path, "[R] is not a rotation")
     K = checked_intrinsics(path, K.reshape(3, 3))
     return Camera((int(width), int(height)), K, nearest_rotation(rotation.reshape(3, 3)), position)
-
-
-def is_rotation(matrices: Array) -> Array:
-    """Whether each of (..., 3, 3) is a rotation, loosely: real head poses are orthonormal only to 3.5e-4."""
-    with np.errstate(all="ignore"):
-        orthonormal = np.abs(matrices @ transpose(matrices) - np.eye(3)).max(axis=(-1, -2)) < 1e-2
-        return np.asarray(orthonormal & (np.linalg.det(matrices) > 0))
 
 
 class FrameTable:

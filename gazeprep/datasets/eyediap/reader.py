@@ -20,7 +20,7 @@ import numpy as np
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.account import Account
-from gazeprep.datasets.eyediap.files import Camera, FrameTable, is_rotation, read_camera, read_frames
+from gazeprep.datasets.eyediap.files import ROTATION_TOLERANCE, Camera, FrameTable, read_camera, read_frames
 from gazeprep.datasets.files import Listing, locate
 from gazeprep.datasets.layouts import not_found, walk
 from gazeprep.datasets.manifest import load_manifest
@@ -34,6 +34,7 @@ from gazeprep.geometry import (
     angle_between,
     fit_screen,
     gaze_to_pitchyaw,
+    is_rotation,
     nearest_rotation,
     project,
     rotate,
@@ -221,7 +222,7 @@ def _drop_untracked(
     # Zeros mark what was lost, and must be seen before any transform makes a plausible point of them.
     tracked = _is_nonzero(pose) & _is_nonzero(eye_fields[:, 12:15]) & _is_nonzero(eye_fields[:, 15:])
     account.skip(~tracked, "tracking_lost")
-    rigid, height = is_rotation(pose[:, :9].reshape(-1, 3, 3)), pose[:, 10]
+    rigid, height = is_rotation(pose[:, :9].reshape(-1, 3, 3), ROTATION_TOLERANCE), pose[:, 10]
     account.lose(~rigid, heads.text.path, "malformed_row", "the matrix is not a rotation", heads.lines(frames))
     slipped = np.abs(height - (np.median(height[rigid]) if rigid.any() else 0)) > _HEIGHT_LIMIT
     account.skip(slipped, "tracker_failure")

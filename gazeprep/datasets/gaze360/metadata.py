@@ -9,6 +9,7 @@ import numpy as np
 from gazeprep._util.arrays import Array, finite_rows
 from gazeprep._util.file_errors import BadFile, read_bytes
 from gazeprep.datasets.matlab import mat_variables
+from gazeprep.datasets.table import LARGEST_VALUE
 from gazeprep.geometry import project
 
 FULL_FRAME = np.array([3382, 4096])  # the width and height that the file's 2D values are fractions of
@@ -100,7 +101,7 @@ def _parse(path: Path, content: bytes) -> Metadata:
             if values.shape not in ((rows, width), (width, rows)):
                 raise BadFile(path, f"{name} has shape {values.shape}, not {(rows, width)}")
             values = values if values.shape == (rows, width) else values.T
-            values = np.where(np.abs(values) <= 1e9, values, np.nan)
+            values = np.where(np.abs(values) < LARGEST_VALUE, values, np.nan)
             fields[name] = values[:, 0] if width == 1 else values
         recordings, splits = (
             [str(np.squeeze(cell)).strip().lower() for cell in variables[name].ravel()]

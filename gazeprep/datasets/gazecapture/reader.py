@@ -25,7 +25,7 @@ from gazeprep.datasets.manifest import load_manifest
 from gazeprep.datasets.published import PublishedRelease
 from gazeprep.datasets.release import Selection, Source
 from gazeprep.datasets.self_checks import median_check, share_check
-from gazeprep.datasets.table import EXTRA, Check, Table
+from gazeprep.datasets.table import EXTRA, LARGEST_VALUE, Check, Table
 from gazeprep.datasets.text_tables import numbers_in
 from gazeprep.geometry import distort, intrinsics, project, rotvec_to_matrix, screen_points
 from gazeprep.geometry.face_models import pose_points
@@ -113,7 +113,7 @@ class GazeCapture(PublishedRelease):
             account.skip(~subject.has_eyes()[entry], "no_eye_boxes")
 
         numbers = np.hstack([given.camera, given.lens, given.pose, given.target])
-        broken = ~(np.abs(numbers).max(axis=1) <= 1e9)
+        broken = ~(np.abs(numbers).max(axis=1) < LARGEST_VALUE)
         account.lose(broken, self._supplement, "non_finite", f"a row of {name} has a value that is not finite")
         no_camera = given.camera.min(axis=1) <= 0
         account.lose(no_camera, self._supplement, "unreadable_calibration", f"a camera of {name} is impossible")
@@ -138,7 +138,8 @@ class GazeCapture(PublishedRelease):
             checks += _check_face(
                 name, subject, entry[rows], distort(project(points[rows, :1], K), K, given.lens[rows])
             )
-            checks += _check_counts(name, subject) if self.slow_checks else []
+            if self.slow_checks:
+                checks += _check_counts(name, subject)
         except BadFile as error:  # no label depends on Apple's boxes
             account.report(error.path, None, "unreadable_annotations", error.detail)
         table = Table.of(

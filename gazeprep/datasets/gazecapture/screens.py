@@ -3,7 +3,7 @@
 import numpy as np
 
 from gazeprep._util.arrays import Array
-from gazeprep.geometry import screen_matrix
+from gazeprep.geometry.screen import FACING_THE_VIEWER, screen_matrix
 
 # By the name in lower case, in millimetres, with the device upright: how far the camera is to the right of the
 # screen's top-left corner and how far above it, then the screen's width and height. From the dataset's authors.
@@ -28,7 +28,6 @@ DEVICES = {
 ORIENTATIONS = (1, 2, 3, 4)
 # In each, the camera-frame direction from the camera toward the home button. The camera's x is the viewer's left.
 _TOWARD_HOME = np.array([[0.0, 1, 0], [0, -1, 0], [-1, 0, 0], [1, 0, 0]])
-_FACING_THE_VIEWER = np.diag([-1.0, 1.0, -1.0])
 
 
 def is_sideways(orientation: Array) -> Array:
@@ -59,4 +58,4 @@ def screens(device: str, orientation: Array, points: Array) -> Array:
         ]
     )
     millimetres = np.where(is_sideways(orientation)[:, None], [height, width], [width, height])
-    return screen_matrix(_FACING_THE_VIEWER, top_left[orientation - 1], millimetres / points)
+    return screen_matrix(FACING_THE_VIEWER, top_left[orientation - 1], millimetres / points)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gazeprep._util.arrays import lookup
+from gazeprep._util.arrays import Array, lookup
 from gazeprep.datasets.account import Account
 from gazeprep.datasets.release import Selection, Source
 from gazeprep.datasets.self_checks import median_check
@@ -84,7 +84,7 @@ class XGazeAnnotatedPatches(XGaze):
         return Table(joined.columns | media, table.skipped + account.skipped, problems, checks)
 
 
-def _join(table: Table, patches: Table, rotation: np.ndarray, first_frame: int) -> tuple[np.ndarray, np.ndarray]:
+def _join(table: Table, patches: Table, rotation: Array, first_frame: int) -> tuple[Array, Array]:
     """For each annotated row its patch or -1, and the degrees between their rotations."""
     ours, theirs = (it["frame"] * len(CAMERAS) + np.searchsorted(CAMERAS, it["camera_id"]) for it in (table, patches))
     found = lookup(ours + first_frame * len(CAMERAS), theirs)
@@ -95,6 +95,6 @@ def _join(table: Table, patches: Table, rotation: np.ndarray, first_frame: int) 
     return found, degrees
 
 
-def _misfit(joined: tuple[np.ndarray, np.ndarray]) -> tuple[int, float]:
+def _misfit(joined: tuple[Array, Array]) -> tuple[int, float]:
     _, degrees = joined
     return int(np.sum(~(degrees < _SAME_ROTATION_DEGREES))), float(np.median(degrees)) if len(degrees) else 0.0

@@ -15,10 +15,10 @@ from gazeprep._util.file_errors import BadFile
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.hdf5 import Hdf5File, open_hdf5
 from gazeprep.datasets.release import Selection, Source
-from gazeprep.datasets.table import Table
+from gazeprep.datasets.table import LARGEST_VALUE, Table
 from gazeprep.datasets.xgaze.common import CAMERAS, SUBJECT, XGazeRelease
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.geometry import pitchyaw_to_gaze, pitchyaw_to_head, rotate, transpose
+from gazeprep.geometry import is_rotation, pitchyaw_to_gaze, pitchyaw_to_head, rotate, transpose
 
 
 class XGazePatches(XGazeRelease):
@@ -77,9 +77,7 @@ class XGazePatches(XGazeRelease):
             account.lose(account.kept, path, "wrong_size", f"has {size} px patches, the others {self.patch_size} px")
         account.lose((frame < 0) | (camera < 0), path, "malformed_row", "frame_index or cam_index is out of range")
         account.lose(~finite_rows(values), path, "non_finite", "an angle or face_mat_norm is not finite")
-        with np.errstate(all="ignore"):
-            skewed = np.abs(camera_to_norm @ transpose(camera_to_norm) - np.eye(3)).max(axis=(1, 2)) > 1e-3
-        account.lose(skewed, path, "malformed_row", "face_mat_norm is not a rotation")
+        account.lose(~is_rotation(camera_to_norm, 1e-3), path, "malformed_row", "face_mat_norm is not a rotation")
         account.settle_repeats(frame * len(CAMERAS) + camera, values, path)
 
         rows = np.flatnonzero(account.kept)
@@ -111,7 +109,9 @@ def _count_and_size(file: Hdf5File) -> tuple[int, int]:
 
 def _whole_numbers(values: Array) -> Array:
     """-1 for whatever is not a count."""
-    return np.where((values >= 0) & (values < 1e9) & (values == np.floor(values)), values, -1).astype(np.int64)
+    return np.where((values >= 0) & (values < LARGEST_VALUE) & (values == np.floor(values)), values, -1).astype(
+        np.int64
+    )
 
 
 def _camera_numbers(file: Hdf5File, count: int) -> Array:
