@@ -1,4 +1,23 @@
-"""Tracks which of a source's frames become rows, and why the others are dropped."""
+"""Tracks which of a source's frames become rows, and why the others are dropped.
+
+A frame is *skipped* if the annotations or the protocol rule it out, as for a blink. It is *lost* to bad input, which is
+recorded as a `Problem` with its file, its line and the samples that it costs. The published datasets' readers record:
+
+| Reason | Cause | Cost |
+|---|---|---|
+| `malformed_row` | A wrong number of fields, a word for a number, or a last line that is cut off | The row |
+| `non_finite` | NaN, infinity or a value beyond 1e9 | The row |
+| `impossible_pose` | The face is less than 10 cm in front of the lens, or on its own target | The row |
+| `conflicting_rows` | One frame is listed twice with different values; identical rows become one | The frame |
+| `count_mismatch` | A table lacks frames that the others have | Those frames; in EVE, only their times |
+| `unreadable_time_stamps` | EVE's time stamps are missing or damaged | The times |
+| `wrong_size` | An ETH-XGaze file has patches of another size than the first | Its rows |
+| `failed_self_check` | A recording's annotations contradict each other | Its rows |
+| `unreadable_calibration` | A camera's file is missing or damaged | That camera's rows |
+| `unreadable_annotations` | An annotation file is missing or damaged | Its rows, or 1 if their number is unknown |
+
+A failing disk (EIO, ESTALE, a vanished release) is raised as an error, and is never recorded as bad input.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -107,7 +126,8 @@ class Account:
             lines: As for `lose`.
         """
         impossible = (origin[:, 2] < _NEAREST_FACE) | (origin == target).all(axis=1)
-        self.lose(impossible, path, "impossible_pose", "the face is not in front of the camera, or has no gaze", lines)
+        detail = "the face is less than 100 mm in front of the camera, or lies on its own target"
+        self.lose(impossible, path, "impossible_pose", detail, lines)
 
     def close(self, table: Table | None = None, checks: Iterable[Check] = ()) -> Table:
         """The `table` of the kept frames, by default empty, with this account and the self-`checks` attached."""

@@ -48,7 +48,29 @@ _DEEPEST_GROUP = 3
 
 
 def read_calibration(path: Path) -> Calibration:
-    """Read a camera's matrix and lens, and its size and pose if they are given. docs/datasets/cameras.md has the forms.
+    """Read a camera's matrix and lens, and its size and pose if they are given.
+
+    The file may come from any of these:
+
+    - OpenCV's FileStorage, as XML, YAML or JSON.
+    - ROS, as a `camera_info` file or an echoed message. It applies to the raw pictures, and not to rectified ones.
+    - Kalibr.
+    - MATLAB, as `toStruct(cameraParams)` in a `.mat` file before version 7.3. Its matrix counts pixels from 1 and may
+      be transposed, and both are undone. A plain `cameraMatrix` counts from 0.
+    - `np.savez`, or plain YAML, JSON or TOML. Pickles are never read.
+
+    Case and underscores in keys do not matter. The camera, its matrix or its lens may lie within a group.
+
+    | Quantity | Usual keys |
+    |---|---|
+    | The matrix | `camera_matrix`, `K`, `mtx`, `intrinsic_matrix`; or `fx`, `fy`, `cx`, `cy` |
+    | The lens, which is required | `distortion_coefficients`, `dist_coeffs`, `dist`, `D`; or `k1`, `k2` and so on |
+    | The size | `image_width` and `image_height`, `width` and `height`, or `resolution` |
+
+    `distortion_model` names the lens model. OpenCV's usual one, with 4, 5, 8, 12 or 14 coefficients, is `plumb_bob`,
+    `rational_polynomial`, `radtan` or `none`, or is left out. That of `cv2.fisheye` is `fisheye` or `equidistant`, or is
+    marked by `fisheye_model: 1`. Any other, such as `omni`, `ds` or `fov`, is refused. The name also counts under
+    keys such as `model` or `camera_type`, unless it is a product's name.
 
     Args:
         path: The file. Where it holds several cameras, `#name` after it chooses one.
@@ -63,7 +85,11 @@ def read_calibration(path: Path) -> Calibration:
     with reading_as(path, "calibration file") as stream:
         cameras = dict(_cameras_in(_load(path, stream)))
         if not cameras:
-            raise BadFile(path, "has no camera_matrix, and no fx, fy, cx and cy (docs/datasets/cameras.md)")
+            raise BadFile(
+                path,
+                "has no camera_matrix, and no fx, fy, cx and cy. A calibration file needs one of the two, in pixels, "
+                "and the lens's distortion_coefficients.",
+            )
         if chosen is None and len(cameras) == 1:
             (chosen,) = cameras
         if chosen not in cameras:
@@ -101,7 +127,9 @@ def _load(path: Path, stream: Any) -> Any:
             raise BadFile(path, "holds a MATLAB object. Save toStruct(cameraParams) instead.")
         return content
     if path.suffix.lower() in (".pkl", ".pickle", ".p", ".npy"):
-        raise BadFile(path, "is not read, as it may run code. Save it with np.savez(file, K=..., dist=...).")
+        raise BadFile(
+            path, "is not read, since loading it could run code. Save it with np.savez(file, K=..., dist=...)."
+        )
     text = read_user_text(path).strip()
     if path.suffix.lower() == ".toml":
         return tomllib.loads(text)

@@ -15,7 +15,7 @@ from gazeprep._util.file_errors import BadFile
 from gazeprep._util.progress import progress_bar
 from gazeprep._util.threads import in_threads
 from gazeprep.datasets.files import Listing
-from gazeprep.datasets.manifest import dataset_options, find_manifest
+from gazeprep.datasets.manifest import dataset_options, find_manifest, installed_readers
 from gazeprep.datasets.registry import make_selection, open_release
 from gazeprep.datasets.release import Release, Selection, Source
 from gazeprep.datasets.self_checks import Verdict, drop_contradicted
@@ -26,6 +26,12 @@ from gazeprep.media.video_index import video_length
 _SHOWN = 10  # lines of each kind in the text; the JSON has them all
 _MOST_THREADS = 8
 _SLACK = 2  # frames by which a video may outlast a table that does not state its length
+# Those that several datasets share. A reader's docstring explains its own.
+_SKIP_REASONS = {
+    "stride": "only every Nth frame is taken, as --stride or the protocol says",
+    "no_pictures": "the subject has annotations, but none of its pictures or videos is in this copy",
+    "beyond_protocol": "the protocol leaves them out; --protocol chooses another",
+}
 
 
 @dataclass
@@ -108,56 +114,89 @@ class CheckResult:
         }
 
     def __str__(self) -> str:
-        lines = [f"{self.title}{f', {self.patch_size} px patches,' if self.patch_size else ''} at {self.root}"]
-        if self.subjects:
-            width = max(len("subject"), *(len(report.subject) for report in self.subjects))
-            lines += ["", f"{'subject':<{width}}  {'samples':>9}  {'lost':>7}  skipped"]
-            for report in self.subjects:
-                skipped = ", ".join(f"{count:,} {reason}" for reason, count in report.skipped.most_common())
-                lines.append(f"{report.subject:<{width}}  {report.samples:>9,}  {report.lost:>7,}  {skipped}".rstrip())
-        for heading, names in (("Missing", self.missing_subjects), ("Unexpected", self.unexpected_subjects)):
-            if names:
-                more = ", ..." if len(names) > _SHOWN else ""
-                lines += ["", f"{heading} subjects ({len(names)}): {', '.join(names[:_SHOWN])}{more}"]
-        lines += _section("Incomplete", [f"{it.subject}: {text}" for it in self.subjects for text in it.shortfalls])
-        lines += _section("Missing media", [file for report in self.subjects for file in report.missing_media])
-        if self.where_to_get:
-            lines += ["", self.where_to_get]
-        lines += _section("Pictures without annotation", [f for it in self.subjects for f in it.unannotated_pictures])
-        lines += _section("Videos", [text for report in self.subjects for text in report.odd_videos])
-        lines += _section("Problems", self.problems)
-        if self.checks:
-            lines += ["", "Self-checks (passed, and the worst value):"]
-            for name, checks, worst in self._by_name():
-                passed = f"{sum(check.passed for check in checks):,} of {len(checks):,}"
-                lines.append(f"  {name}: {passed}, {worst.value:.3g} {worst.unit} (limit {worst.limit:g})")
-        lines += _section("Warnings", self.warnings) + _section("Failed self-checks", self.failures)
+        title = f"{self.title}, {self.patch_size} px patches," if self.patch_size else self.title
+        paragraphs = [
+            [f"{title} at {self.root}"],
+            self._subject_table(),
+            self._legend(),
+            _names("Subjects of the full release that this copy lacks", self.missing_subjects),
+            _names("Subjects that the published release does not have", self.unexpected_subjects),
+            _section("Incomplete subjects", [f"{it.subject}: {why}" for it in self.subjects for why in it.shortfalls]),
+            _section("Missing pictures and videos", [file for it in self.subjects for file in it.missing_media]),
+            self.where_to_get.splitlines(),
+            _section("Pictures without annotation", [file for it in self.subjects for file in it.unannotated_pictures]),
+            _section("Videos that do not fit their labels", [text for it in self.subjects for text in it.odd_videos]),
+            _section("Bad files and lines", self.problems),
+            self._check_table(),
+            _section("Self-checks that only warn, and cost no sample", self.warnings),
+            _section("Failed self-checks, which cost the recording's samples", self.failures),
+            [self._conclusion()],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+    def _subject_table(self) -> list[str]:
+        if not self.subjects:
+            return []
+        width = max(len("subject"), *(len(report.subject) for report in self.subjects))
+        lines = [f"{'subject':<{width}}  {'samples':>9}  {'lost':>7}  skipped"]
+        for report in self.subjects:
+            skipped = ", ".join(f"{count:,} {reason}" for reason, count in report.skipped.most_common())
+            lines.append(f"{report.subject:<{width}}  {report.samples:>9,}  {report.lost:>7,}  {skipped}".rstrip())
+        return lines
+
+    def _legend(self) -> list[str]:
+        """What the subject table's words mean, as far as they occur in it."""
+        lines = []
+        if any(report.lost for report in self.subjects):
+            lines.append("Lost frames have a missing or bad file or annotation. The causes are listed below.")
+        if reasons := {reason for report in self.subjects for reason in report.skipped}:
+            lines.append("Skipped frames are left out on purpose.")
+            lines += [f"  {reason}: {meaning}" for reason, meaning in _SKIP_REASONS.items() if reason in reasons]
+        if reasons - _SKIP_REASONS.keys():
+            module = installed_readers()[self.dataset].module
+            lines.append(f"  For what this dataset's own reasons mean, run: python -m pydoc {module}")
+        return lines
+
+    def _check_table(self) -> list[str]:
+        if not self.checks:
+            return []
+        lines = ["Self-checks compare the annotations with each other, to reveal wrong units or axes:"]
+        for name, checks, worst in self._by_name():
+            passed = f"{sum(check.passed for check in checks):,} of {len(checks):,} passed"
+            lines.append(f"  {name}: {passed} (worst {round(worst.value, 3):g} {worst.unit}, limit {worst.limit:g})")
+        return lines
+
+    def _conclusion(self) -> str:
         if self.verdict.stops:
-            verdict = f"Failed: {self.verdict}."
-        else:
-            verdict = f"OK: {self.samples:,} samples can be built." if self.ok else "Failed: no sample can be built."
-        return "\n".join([*lines, "", verdict])
+            return f"Failed: {self.verdict}."
+        return f"OK: {self.samples:,} samples can be built." if self.ok else "Failed: no sample can be built."
 
     def _by_name(self) -> list[tuple[str, list[Check], Check]]:
         groups = defaultdict(list)
         for check in self.checks:
             groups[check.name].append(check)
         return [
-            (name, checks, max(checks, key=lambda check: (not check.passed, check.value / check.limit)))
+            (name, checks, max(checks, key=lambda check: (not check.passed, check.value / (check.limit or 1))))
             for name, checks in groups.items()
         ]
 
 
 def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: Any) -> CheckResult:
-    """Read every selected annotation of a raw release and list the media's folders. Nothing is decoded.
+    """Check a dataset's raw files before a build: what is there, what is damaged, and whether the labels add up.
+
+    This reads every selected annotation, and runs the reader's self-checks, which compare annotations with each other.
+    It lists the folders of the pictures and videos, and reads the published videos' headers, but it decodes nothing.
 
     Args:
-        dataset: The name of an installed dataset.
-        raw: The release, or a folder a little above it. The default is $GAZEPREP_RAW/<dataset>, else raw/<dataset>.
+        dataset: The name of an installed dataset, such as "mpii", or "custom" for your own recordings.
+        raw: The release, a folder up to two levels above it, or its archive. The default is `$GAZEPREP_RAW/DATASET`,
+            or else `raw/DATASET`.
         **options: `protocol`, `split`, `subjects`, `cameras`, `stride` and the dataset's own options, as for `build`.
 
     Returns:
-        The samples by subject, what is missing or damaged, and the self-checks. Print it to read it.
+        A report to print. It counts each subject's samples and skipped frames. It names bad input, pictures without an
+        annotation, videos that cannot be opened or have the wrong length, and what is missing, with where to get it.
+        Its `ok` is false if no sample can be built, or if failed self-checks would stop a build.
     """
     release = open_release(dataset, raw, make_selection(**options))
     release.require_labels(fits_origin=True)
@@ -178,7 +217,9 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
     lacking = (it.shortfalls or it.missing_media or it.skipped["no_pictures"] for it in result.subjects)
     manifest = find_manifest(dataset)
     if manifest and manifest.url and (result.missing_subjects or any(lacking)):
-        result.where_to_get = f"What is missing comes from {manifest.url}. {manifest.parts}".strip()
+        result.where_to_get = (
+            f"A partial copy can be built. The rest comes from {manifest.url}\n{manifest.parts}".strip()
+        )
     return result
 
 
@@ -237,14 +278,19 @@ def _check_video(root: Path, table: Table, report: SubjectReport) -> None:
         lost = int((table["position"] >= length).sum()) if stated in (-1, length) else len(table)
         if not lost and abs(length - expected) <= _SLACK:
             return
-        finding = f"has {length} frames for {expected} table rows"
+        finding = f"has {length} frames, but its labels are for {expected}"
     report.samples -= lost
     report.lost += lost
-    report.odd_videos.append(f"{media} {finding} ({lost} lost)")
+    report.odd_videos.append(f"{media} {finding} ({lost} samples lost)")
+
+
+def _names(heading: str, names: list[str]) -> list[str]:
+    more = ", ..." if len(names) > _SHOWN else ""
+    return [f"{heading} ({len(names):,}): {', '.join(names[:_SHOWN])}{more}"] if names else []
 
 
 def _section(heading: str, items: Sequence[object]) -> list[str]:
     if not items:
         return []
-    more = [f"  ... and {len(items) - _SHOWN:,} more (see --json)"] if len(items) > _SHOWN else []
-    return ["", f"{heading} ({len(items):,}):", *(f"  {item}" for item in items[:_SHOWN]), *more]
+    more = [f"  ... and {len(items) - _SHOWN:,} more, which --json lists"] if len(items) > _SHOWN else []
+    return [f"{heading} ({len(items):,}):", *(f"  {item}" for item in items[:_SHOWN]), *more]

@@ -1,4 +1,7 @@
-"""Finding a release at or below the folder a user names, and saying what lies there instead."""
+"""Finding a release at or below the folder that a user names, and saying what lies there instead.
+
+Letter case, `__MACOSX`, hidden files and a web server's `index.html` change nothing, in a folder or in an archive.
+"""
 
 import re
 from collections.abc import Iterator
@@ -78,7 +81,7 @@ def not_found(raw: Path, dataset: str) -> GazeprepError:
         return GazeprepError(f"{raw} does not exist. Point --raw, or $GAZEPREP_RAW, at the folder of {wanted.title}.")
     next(raw.iterdir(), None)  # raises if the folder may not be listed
     advice = _describe_content(raw, dataset, wanted)
-    return GazeprepError(f"{raw} does not hold {wanted.title} (no {wanted.example} or the like). {advice}")
+    return GazeprepError(f"{raw} does not hold {wanted.title} (it has no file like {wanted.example}). {advice}")
 
 
 def has_layout(folder: Listing, layout: Layout) -> bool:
@@ -102,7 +105,7 @@ def _describe_content(raw: Path, dataset: str, wanted: Layout) -> str:
     folders = [folder for level in walk(raw) for folder in level]
     for folder in folders:
         if "zarr.json" in folder.files:
-            return f"{folder.path} is a store. Only `build` reads a master, and --raw must then name it."
+            return f"{folder.path} is a store, not raw data. To cut from a master, give it to `build` as --raw."
     known = [(name, it) for name, manifest in installed_manifests().items() for it in manifest.layouts.values()]
     others = [(at.path, name, it) for at in folders for name, it in known if it is not wanted and has_layout(at, it)]
     for path, name, layout in others:

@@ -1,7 +1,44 @@
 """Which datasets are installed, and what their manifests say. Nothing here imports NumPy or a reader.
 
-A dataset is a reader with `<name>.toml` in the same package. The built-in ones are the folders beside this file, whose
-`reader.py` defines `READER`. Other packages name theirs by an entry point.
+A dataset is a reader with the manifest `<name>.toml` in the same package. The built-in ones are the folders beside this
+file, whose `reader.py` defines `READER`. Other packages name theirs by an entry point. Such a package is imported to
+read its manifest, so its `__init__.py` should be light.
+
+A plug-in may do without a manifest. With one:
+
+- the reader gets a selection that is checked and filled in, with its own options in `selection.options`, and the
+  options of other datasets are refused;
+- `Release.card` comes from the manifest, and `check` names the subjects that are missing;
+- a user who names another dataset is told, by the layouts, that the folder holds this one.
+
+A small manifest:
+
+```toml
+title = "My lab"
+licence = "CC BY 4.0"
+citation = ""
+url = ""
+head_model = "none"
+origin = "between the eyes"
+default_protocol = "all"
+
+[splits]
+all = ["ann", "bo", "cy"]
+
+[protocols.all]
+folds = [["ann"], ["bo"], ["cy"]]
+
+[options.labels]
+type = "text"
+choices = ["first", "revised"]
+default = "revised"
+help = "For mylab: which round of labels to read."
+
+[layouts.raw]
+title = "My lab"
+example = "ann/gaze.txt"
+patterns = ['[a-z]+/gaze[.]txt']
+```
 """
 
 import logging

@@ -50,7 +50,7 @@ class Geometry:
             "the focal length is too short to be in pixels. Is it in millimetres, or normalized?": np.where(
                 self.from_fov, fov > _WIDEST_FOV, (fov > _WIDEST_GIVEN_FOV) | (focal < _LEAST_FOCAL_PX).any(axis=1)
             ),
-            "fx and fy differ more than any pixel's sides do. Are the numbers in another order?": (
+            "fx and fy differ by a factor of more than 3. Are the numbers in another order?": (
                 focal > 3 * focal[:, ::-1]
             ).any(axis=1),
             "the face is about one pixel wide. Are its box or keypoints fractions of the picture? Give pixels": (

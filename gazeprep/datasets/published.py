@@ -15,6 +15,8 @@ from gazeprep.datasets.table import Table
 class PublishedRelease(Release):
     """A release that lies in one of its manifest's layouts. A subclass gives `name`, `sources` and `_read`.
 
+    It finds its root by those layouts, and reports an annotation file that cannot be read.
+
     Args:
         raw: The release, or a folder a little above it; absolute.
         selection: Checked and filled in, as `open_release` passes it.

@@ -1,4 +1,14 @@
-"""The contract that every reader meets."""
+"""The contract that every reader meets.
+
+A reader parses annotations into `Table`s, and does nothing else. The pipeline decodes, detects, cuts and writes.
+
+- The reader is pickled for every task, and `read` runs on several workers. So keep it small and deterministic.
+- Bad input becomes a `Problem`, through an `Account`, and names no absolute path. A failing disk raises OSError.
+- Where annotations are redundant, pass the results of `self_checks.median_check` to `Account.close`. They catch a wrong
+  frame or unit before a long build.
+- A reader whose layout has `in_archives` reaches all files through `files.Listing`, `files.locate` and the methods of
+  paths below `root`, and never through `os` or `open`.
+"""
 
 import copy
 from abc import ABC, abstractmethod
@@ -93,8 +103,8 @@ class Release(ABC):
         """Raise UsageError if no target would give a gaze. `fits_origin` is whether a detector can supply origins."""
         if self.rows_without_origin == "all" and not fits_origin:
             raise UsageError(
-                f"{self.origin} has targets, but not where the gaze starts. Add --detector insightface, which fits "
-                "that point, or give origin_x_mm, origin_y_mm and origin_z_mm, or the six keypoints."
+                f"{self.origin} has targets, but does not say where the gaze starts. Add --detector insightface, which "
+                "finds that point in each picture, or give origin_x_mm, origin_y_mm and origin_z_mm, or the keypoints."
             )
 
     def holds_media(self, subject: str, recording: str, camera_id: str) -> bool:

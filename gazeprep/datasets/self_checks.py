@@ -42,7 +42,7 @@ class Verdict:
 
     def __str__(self) -> str:
         share = "the rows" if self.is_general else f"{self.contradicted} of the {self.contradicted + self.kept} rows"
-        return f"{share} contradict the reader, so their labels would be wrong"
+        return f"{share} fail a self-check: their annotations contradict each other, so their labels would be wrong"
 
 
 def median_check(name: str, where: str, errors: Array, limit: float, unit: str, confirmed: bool) -> list[Check]:

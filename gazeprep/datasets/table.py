@@ -1,4 +1,12 @@
-"""What a reader makes of a release: one table of annotations in the common conventions."""
+"""What a reader makes of a release: one table of annotations in the common conventions.
+
+`COLUMNS` lists every column with its shape, its type and its default. Lengths are millimetres, angles are radians, and
+3D values are in OpenCV's camera frame. Pixels are those of the upright raw picture, before undistortion. Right and left
+are the subject's. What is unknown is NaN.
+
+The `KEY_FIELDS` are unique together, hold no "/", and should lead a person back to the file. For a lens with more than
+five coefficients, or a fisheye, pass `**lens_columns(lens)` to `Table.of`.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -16,9 +24,8 @@ from gazeprep.problems import Problem
 KEY_FIELDS = ("subject", "recording", "camera_id", "frame")
 LARGEST_VALUE = 1e9  # no annotated length, angle or pixel comes near; beyond it, arithmetic could overflow
 
-# Name: (shape of a row, type, the value of a row that does not give it). Millimetres, radians, OpenCV's camera frame.
-# Pixels are those of the upright *raw* picture; the build takes them to the ideal frame.
-# Right and left are the subject's. `pipeline.digests` says which columns enter a row's digests.
+# Name: (shape of a row, type, the value of a row that does not give it).
+# `pipeline.digests` says which columns enter a row's digests.
 COLUMNS: dict[str, tuple[tuple[int, ...], type, Any]] = {
     "subject": ((), object, ""),  # the person; this and the next three are the key, and hold no "/"
     "recording": ((), object, ""),  # a session, clip or file of that person
@@ -96,7 +103,7 @@ class Check:
         return self.confirmed and not self.passed
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.name} is {self.value:.4g} {self.unit} (limit {self.limit:g})"
+        return f'{self.where}: the check "{self.name}" gives {self.value:.4g} {self.unit}; its limit is {self.limit:g}'
 
 
 @dataclass

@@ -1,4 +1,9 @@
-"""Pure, batched geometry in the conventions of docs/conventions.md. Functions take any leading batch dimensions."""
+"""Pure geometry on NumPy arrays. Functions take any leading batch dimensions.
+
+The camera frame is OpenCV's: x right, y down, z forward. Lengths are millimetres and angles are radians. Angles come as
+(pitch, yaw), with positive pitch up and positive yaw toward the picture's left. Pixel centres lie at integers, and the
+"ideal frame" is the upright picture without lens distortion.
+"""
 
 from gazeprep.geometry.camera import (
     distort,

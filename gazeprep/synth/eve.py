@@ -1,4 +1,13 @@
-"""EVE's raw layout. The room's origin is the centre of the screen."""
+"""EVE's raw layout. The room's origin is the centre of the screen.
+
+As in the real release, videos are 1080p H.264 with B-frames, at 60 and 30 frames a second, with face and eye videos
+beside them. The HDF5 files have all 28 keys, but none for gaze in the test split. Time stamps are nanoseconds.
+
+Of the `script.Faults`, a blink or a lost target marks the gaze invalid, and a lost head marks the face invalid. Invalid
+rows hold zeros.
+
+Unlike in the real release, the screen video is a dot, the mouse file is empty, and all cameras agree exactly.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,4 +1,14 @@
-"""EYEDIAP's raw layout, without the depth stream. The room is the VGA camera's frame."""
+"""EYEDIAP's raw layout. The room is the VGA camera's frame.
+
+As in the real release, videos are MPEG-4, and the tables are in metres of the world frame, with screen targets in the
+VGA camera's. The HD camera's pose is not its own inverse. CS and FT recordings have gaze states.
+
+Of the `script.Faults`, a blink is marked `BK` and a look away `NL`. A lost target or head gives rows of zeros. A wrong
+head is 25 cm and 50° off, and has no mark.
+
+Unlike the real release, this has no depth video or depth calibration, and its HD frames never repeat. The ball is not
+drawn where it would hide the face.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

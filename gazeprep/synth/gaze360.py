@@ -1,4 +1,10 @@
-"""Gaze360's raw layout. The pictures are small already, so `scale` does not apply."""
+"""Gaze360's raw layout. The pictures are small already, so `scale` does not apply.
+
+As in the real release, boxes are fractions of a full frame, there are five sensors, and labels are in the eyes' frame.
+Three frames at each end of a track are `unused`, unless the frames are `independent`.
+
+There are no body pictures. In each recording one person faces the camera, and one has their back to it and no face box.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

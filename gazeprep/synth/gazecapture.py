@@ -1,4 +1,8 @@
-"""GazeCapture's raw layout, with FAZE's supplement inside. The pictures have one size, so `scale` does not apply."""
+"""GazeCapture's raw layout, with FAZE's supplement inside. The pictures have one size, so `scale` does not apply.
+
+As in the real release, a subject holds the device in all four orientations, and the supplement has a lens. Unlike
+there, even subjects have an iPad Pro and odd ones an iPhone 6, every box is valid, and `motion.json` is empty.
+"""
 
 import json
 from collections import defaultdict

@@ -1,4 +1,11 @@
-"""MPIIFaceGaze's raw layout."""
+"""MPIIFaceGaze's raw layout.
+
+As in the real release, pictures are 1280 x 720, have lens distortion, and are black outside a rectangle about the head.
+Landmarks are whole distorted pixels, and the pose is their PnP fit. Days and numbers have gaps. p02, p07 and p10 each
+have a target off the screen.
+
+Unlike there, that target's label is right, and the screen is a 24-inch monitor, for a wider range of gaze.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

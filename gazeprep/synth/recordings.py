@@ -1,4 +1,4 @@
-"""Scripted recordings from a phone's front camera, with a table that `build custom` reads. See docs/eye-contact.md."""
+"""Scripted recordings from a phone's front camera, with a table that `build custom` reads."""
 
 import os
 from collections.abc import Callable, Iterator

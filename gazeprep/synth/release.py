@@ -1,4 +1,8 @@
-"""Write a small release in a dataset's raw layout."""
+"""Write a small release in a dataset's raw layout.
+
+A dataset can be synthesized if it has a manifest, and a module of its name in this package that defines `LAYOUT`.
+`gazeprep demo` includes it if the manifest's table `synth` has `demo` options.
+"""
 
 import operator
 import os
@@ -22,11 +26,25 @@ _MOST_DEFAULT_WORKERS = 8  # a full XGaze frame takes a quarter of a gigabyte to
 
 @SynthOptions.document
 def synthesize(dataset: str, out: PathLike, **given: Any) -> Path:
-    """Render a small release in a dataset's raw layout. See docs/synthetic.md.
+    """Render a small release in a dataset's raw layout, from 3D heads whose eyes look at the annotated targets.
+
+    The same options always give the same bytes, and each dataset has other people. A count of subjects, cameras or
+    recordings takes them in the order below. The defaults are three subjects and the values in bold.
+
+    | Dataset | Subjects | Frames | Cameras | Recordings |
+    |---|---|---|---|---|
+    | `mpii` | `p00` to `p14` | **12** | | |
+    | `xgaze` | Two of train, one of test, then the rest of both | **2** | **All 18** | |
+    | `eyediap` | 1 to 11, 14 to 16, 12, 13 | **40** | **vga**, hd | **CS_M, FT_M, DS_S**, CS_S, FT_S, DS_M |
+    | `eve` | One of each split, then the rest | **30** | **webcam_c, basler, webcam_l, webcam_r** | **1** to 60 |
+    | `gaze360` | The splits in turn | **12** for each of two tracks | | |
+    | `gazecapture` | The splits in turn | **12** | | |
+
+    EYEDIAP's subjects 12 and 13 have only FT recordings. `scale` does not apply to Gaze360 and GazeCapture.
 
     Args:
-        dataset: A dataset with a manifest, and with a module of its name in this package that defines `LAYOUT`.
-        out: A new or empty folder.
+        dataset: One of the names above.
+        out: A folder that is new, or empty apart from hidden files. A run that fails leaves nothing in it.
 
     Returns:
         That folder.

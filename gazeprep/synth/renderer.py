@@ -124,7 +124,7 @@ def render(
         target: The point (3,) that both eyes look at, in millimetres.
         light: By default, `Light()`.
         blink: From 0 (open) to 1 (shut).
-        cover: The name in `COVERS` of what a hand hides.
+        cover: What a hand hides: "mouth", "eyes", "left_eye", "right_eye", "left_half", "right_half" or "face".
         background: A frame to draw over, such as a `backdrop` or the picture of a person farther away. It is left
             unchanged. By default, plain grey.
 

@@ -1,4 +1,15 @@
-"""ETH-XGaze's raw layout."""
+"""ETH-XGaze's raw layout.
+
+As in the real release, pictures are 6000 x 4000 JPEGs with 4:2:2 colour. Cameras 3, 6 and 13 are upside down. Cameras
+4, 5, 8 and 9 are portrait, and are stored as landscape with an EXIF tag. Test rows have no gaze, one test picture has
+no row, and the last seventh of the frames is dim.
+
+The rig is invented, and so is `face_model.txt`, apart from its eye, nostril and mouth corners. There is no
+person-specific subset, and there are no updated annotations.
+
+Every rendered head has MPIIFaceGaze's generic corners. The poses here are those of XGaze's model, laid over these by
+least squares. That differs by 6.5° of pitch and 0.7° of roll, and leaves the corners a few millimetres apart.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

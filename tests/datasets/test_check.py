@@ -64,6 +64,7 @@ def test_what_is_missing_or_damaged_is_named_without_failing(tmp_path):
     assert result.ok and result.unexpected_subjects == ["p20"]
     for line in ("p00/p00.txt:2: field 21 is 'nan'", "p00: 6 of 2927 pictures", "p00/day01/0005.jpg", "p02, p03"):
         assert line in str(result)
+    assert "Lost frames have" in str(result) and "no_pictures: the subject has annotations, but" in str(result)
 
 
 @pytest.mark.parametrize(
@@ -110,10 +111,10 @@ def test_a_confirmed_contradiction_fails_and_an_unverified_one_warns(tmp_path):
     cameras = tmp_path / "calibration" / "cam_calibration"
     shutil.copyfile(cameras / "cam00.xml", cameras / "cam04.xml")
     warned = run("xgaze", "--raw", tmp_path)
-    assert warned.exit_code == 0 and "Warnings (3):\n  subject0000/train/cam04" in warned.stdout
+    assert warned.exit_code == 0 and "cost no sample (3):\n  subject0000/train/cam04" in warned.stdout
     rawfiles.write_xgaze_cameras(cameras, focal_scale=0.25)
     failed = run("xgaze", "--raw", tmp_path)
-    assert failed.exit_code == 1 and "Failed self-checks (3):\n  subject0000/train: face model" in failed.stdout
+    assert failed.exit_code == 1 and 'samples (3):\n  subject0000/train: the check "face model' in failed.stdout
     as_json = run("xgaze", "--raw", tmp_path, "--json")
     assert as_json.exit_code == 1 and len(json.loads(as_json.stdout)["failures"]) == 3
 
@@ -127,13 +128,13 @@ def test_videos_are_compared_with_their_tables(tmp_path):
     (tmp_path / "Data/10_A_CS_S/rgb_vga.mov").write_text("<html>")
     first, tenth = gazeprep.check("eyediap", tmp_path).subjects
     assert first.odd_videos == [
-        "Data/1_A_CS_M/rgb_vga.mov has 15 frames for 31 table rows (2 lost)",  # frames 20 and 30
-        "Data/1_A_FT_S/rgb_vga.mov has 40 frames for 31 table rows (0 lost)",
+        "Data/1_A_CS_M/rgb_vga.mov has 15 frames, but its labels are for 31 (2 samples lost)",  # frames 20 and 30
+        "Data/1_A_FT_S/rgb_vga.mov has 40 frames, but its labels are for 31 (0 samples lost)",
     ]
     assert (first.samples, tenth.samples, tenth.lost) == (6, 0, 4) and "not a video" in tenth.odd_videos[0]
     film(tmp_path / "eve/val02" / EVE_CLIP / "webcam_c.mp4", 13)
     result = gazeprep.check("eve", tmp_path)
-    assert "has 13 frames for 12 table rows (2 lost)" in str(result) and not result.ok
+    assert "has 13 frames, but its labels are for 12 (2 samples lost)" in str(result) and not result.ok
 
 
 @pytest.mark.parametrize(

@@ -240,8 +240,8 @@ def test_a_long_table_that_contradicts_itself_stops_as_a_whole(tmp_path, run_bui
     backward = dict(zip(("gaze_x", "gaze_y", "gaze_z"), -one.gaze, strict=True))
     table = write_table(tmp_path / "t.csv", [{"path": f"{index}.jpg"} | cells | backward for index in range(1000)])
     calibration = write_calibration(tmp_path / "c.yml")
-    assert "Failed: the rows contradict" in str(gazeprep.check("custom", table, calibration=calibration))
-    with pytest.raises(GazeprepError, match=r"the rows contradict the reader[\s\S]*gaze against target"):
+    assert "Failed: the rows fail" in str(gazeprep.check("custom", table, calibration=calibration))
+    with pytest.raises(GazeprepError, match=r"the rows fail a self-check[\s\S]*gaze against target"):
         run_build(table, dataset="custom", calibration=calibration)
 
 

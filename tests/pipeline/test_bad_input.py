@@ -94,7 +94,7 @@ def test_a_recording_that_contradicts_its_reader_loses_its_rows_and_many_stop_th
     assert checked.ok and checked.samples == 24 and checked.subjects[1].lost == 12
 
     contradict(mpii, "p02")
-    with pytest.raises(GazeprepError, match=r"24 of the 36 rows.*contradict the reader[\s\S]*p01"):
+    with pytest.raises(GazeprepError, match=r"24 of the 36 rows.*fail a self-check[\s\S]*p01"):
         run_build(mpii)
     assert not list(tmp_path.glob("store*")) and not gazeprep.check("mpii", mpii).ok
 

@@ -54,7 +54,7 @@ class Rig:
         Rows without a plausible camera drop out of the `account`. With `judge`, a fault that most have raises BadFile.
         """
         fov = self._add_intrinsics(columns, rows, account)
-        detail = "no intrinsics in this row, and no --fov or --calibration to stand in"
+        detail = "this row gives no focal length, and neither --fov nor --calibration was given"
         account.lose(~finite_rows(columns["K"]) & np.isnan(fov), path, "no_intrinsics", detail, rows.lines)
         size = self._fit_to_media(columns, rows.columns["video_size"], fov, account.kept)
         size[~account.kept] = np.nan
@@ -72,7 +72,7 @@ class Rig:
             if it := it or self.screen:
                 screen[own], sizes[own] = it.matrix(), it.pixels
         pixels = columns["screen_target"]
-        detail = "a target on the screen, but no screen_file in this row, and no --screen to stand in"
+        detail = "this row has a target on a screen but no screen_file, and --screen was not given"
         account.lose(finite_rows(pixels) & ~finite_rows(screen), path, "no_screen", detail, rows.lines)
         if judge:
             require_on_screen(path, rows.lines, pixels, sizes)

@@ -142,7 +142,7 @@ def _check_names(sheet: Sheet, never_meant: set[str]) -> None:
             raise BadFile(
                 sheet.path,
                 f"column {name} is unknown, but looks like {' or '.join(meant)}. Use that name if its meaning and unit "
-                f"fit (docs/datasets/custom.md), or name it {EXTRA}{name} to carry it along as it is.",
+                f"fit, or name it {EXTRA}{name} to copy it into the store as it is.",
             )
 
 

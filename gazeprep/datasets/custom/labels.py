@@ -57,7 +57,8 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
                 raise BadFile(sheet.path, f"line {sheet.lines[row]}: {name} is {values[row]:g}. Is it in degrees?")
             columns.append(np.where(account.kept, values, np.nan))
         given = numbers[group] = np.stack(columns, axis=1)
-        lose(np.isnan(given).any(axis=1) & ~np.isnan(given).all(axis=1), f"only some of {', '.join(GROUPS[group])}")
+        incomplete = np.isnan(given).any(axis=1) & ~np.isnan(given).all(axis=1)
+        lose(incomplete, f"only some of {', '.join(GROUPS[group])} are filled in")
 
     for group, least in (("frame", 0), ("size", 1)):
         wrong = (numbers[group] < least) | (numbers[group] % 1 > 0)
@@ -68,14 +69,14 @@ def read_numbers(sheet: Sheet, account: Account) -> dict[str, Array]:
     for group in sorted(groups_of(sheet) & {"lens", "fisheye"}):
         lose(
             finite_rows(numbers[group]) & ~finite_rows(numbers["pinhole"]),
-            f"{', '.join(GROUPS[group])} without fx, fy, cx, cy",
+            f"{', '.join(GROUPS[group])} are given without fx, fy, cx, cy",
         )
-    lose(finite_rows(numbers["fisheye"]) & finite_rows(numbers["lens"]), "both a fisheye lens and a usual one")
+    lose(finite_rows(numbers["fisheye"]) & finite_rows(numbers["lens"]), "the row has both fisheye_k1 and k1")
     inverted = (bbox[:, 2:] <= bbox[:, :2]).any(axis=1) & bbox.any(axis=1)  # trackers write zeros for no face
     if inverted.sum() >= max(_FEWEST_INVERTED, finite_rows(bbox).sum() / 4):  # the other boxes are as wrong
         cause = "the box ends before it starts. Are box_x2 and box_y2 a width and a height? Give its edges."
         raise BadFile(sheet.path, f"line {sheet.lines[inverted.argmax()]}: {cause}")
-    lose((bbox[:, 2:] <= bbox[:, :2]).any(axis=1), "the box is not left, top, right and bottom edge")
+    lose((bbox[:, 2:] <= bbox[:, :2]).any(axis=1), "the box ends before it starts, or has no area")
     lose((numbers["gaze_vector"] == 0).all(axis=1), "gaze_x, gaze_y and gaze_z are all 0")
     account.lose_impossible(numbers["origin"], numbers["target"], sheet.path, sheet.lines)
     return numbers

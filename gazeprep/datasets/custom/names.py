@@ -61,7 +61,10 @@ def name_columns(sheet: Sheet, media: Array, sound: Array, subject_from: str | N
         other = spellings.setdefault(_without_spelling(subject), subject)
         if other != subject:  # one person under two names could be both trained and tested on
             line = sheet.lines[(columns["subject"] == subject).argmax()]
-            detail = f"the subjects {other!a} and {subject!a} look like one person. Spell them alike, or further apart."
+            detail = (
+                f"the subjects {other!a} and {subject!a} look like one person. If they are, spell them alike. If not, "
+                "rename one."
+            )
             raise BadFile(sheet.path, f"line {line}: {detail}" if line else detail)
     return columns
 

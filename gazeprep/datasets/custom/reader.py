@@ -1,10 +1,115 @@
-"""A lab's own data: a table of labelled frames, or unlabelled pictures and videos.
+"""Your own pictures and videos, with or without a table of labels.
 
 `--raw` names one of these:
 
-    labels.csv      a row for each frame, with a column `path` relative to the table; columns.py lists the others
-    a folder        every picture and video at any depth, without labels
-    a single picture or video, without labels
+- a table with a row for each picture or frame, whose column `path` is relative to the table;
+- a folder, of which every picture and video at any depth is read, without labels;
+- a single picture or video, without labels.
+
+A key is `NAME/SUBJECT/PATH/CAMERA/FRAME`, with `/`, `%` and control characters percent-encoded in each field. So
+`urllib.parse.unquote(recording)` is the file, relative to the table or the folder. No absolute path is stored.
+
+Without `--out`, the store is named after `--name` and the path of `--raw`. Data that have moved get a new store, which
+takes its rows from the old one. A cut from a master, and a build with `--like`, inherit the name.
+
+### Pictures and videos
+
+Pictures are JPEG, PNG, BMP, WebP or TIFF. HEIC, AVIF and GIF files get a row with the status `unreadable`. Videos end
+in `.mp4`, `.mov`, `.m4v`, `.3gp`, `.mkv`, `.webm`, `.avi`, `.mts`, `.m2ts`, `.mpg`, `.mpeg`, `.wmv` or `.flv`.
+
+- **Orientation.** An EXIF orientation or a video's display matrix turns or mirrors the picture, as in a player. A
+  selfie whose pixels are mirrored cannot be recognized, so flip it first.
+- **Uneven frame rates.** Frames are numbered in display order, and each keeps its own stamp as `time`. In `.mpg`, a gap
+  in time cannot be told from lost frames, so the frames from shortly before it on get a status.
+- **A change of size**, as in a video call. Every frame is scaled to the size of the first, in whose pixels the camera
+  and the table count. If a row's calibration, or its `image_width` and `image_height`, states another size, the row
+  needs a frame of that size instead. A frame of another shape gets the status `wrong_size`.
+- **Colours.** A video that names no colour matrix is read as BT.709 if it has more than 576 lines, as players read it.
+  Smaller videos, and MPEG-4 Part 2 (OpenCV's `mp4v` and `XVID`), are read as BT.601. HDR is not tone-mapped.
+- **16-bit PNG and TIFF.** Values are scaled from 10, 12, 14 or 16 bits: the fewest that hold the camera's brightest
+  value. All pictures with one `camera`, or all in a folder, share that depth, so a dark picture stays dark. The depth
+  is found from up to 32 of them, whatever the build selects. A brighter picture is scaled by its own depth, and is not
+  clipped. If your cameras differ in depth, name them in the column `camera`.
+
+These cases were checked on synthetic files written with PyAV, OpenCV and Pillow, and not on files from cameras.
+
+### Videos whose pixels are not square
+
+DV, HDV and AVCHD videos are stretched to square pixels. Take one that stores 1440 x 1080 and is shown at 1920 x 1080.
+
+- A field of view spans the whole width, which is the same in both.
+- A calibration refers to the size that it states. If it states none, it refers to the shown picture where fy / fx is
+  nearer to 1 than to 4 / 3, and otherwise to the stored one.
+- A table's boxes and keypoints refer to the same picture as the row's calibration. With a field of view they refer to
+  the stored one, as OpenCV and PyAV give it, unless `image_width` and `image_height` state the shown size.
+- `camera/K`, and all pixels in a store or a prediction, refer to the shown picture.
+
+### Tables
+
+A table is a workbook (`.xlsx`, `.xlsm`, `.xls`, `.ods`) in which one sheet has a column `path`, or it is text (`.csv`,
+`.tsv`, `.txt`). Text is UTF-8, Excel's "Unicode text" or Western Windows encoding, so save other alphabets in one of
+the first two. A table may have 256 columns, and as text 512 MiB.
+
+Commas, semicolons, tabs and `|` all work as separators. So do decimal commas, a title above the header, empty rows,
+backslashes in paths, and a header with capitals, spaces or brackets, such as `Origin X (mm)`. `NaN`, `NA`, `N/A` and
+`null` count as empty numbers.
+
+### Mistakes that are refused
+
+The error names the likely cause. A table is refused if it has:
+
+- a column that resembles a known one, such as `subjcet`, or `gaze_pitch` without a unit;
+- only some columns of a group, such as `box_x1` without `box_y1`;
+- a number such as `1,400` that may mean thousands or decimals, or an angle beyond 2π in a `_rad` column;
+- a partly filled `subject` or `split`, as merged cells leave it;
+- one subject in two spellings, such as `P01` and `p01`, or `01` and `1`;
+- a timed log that lies mostly outside its video;
+- screen targets that are fractions or percentages, or that lie mostly off the screen.
+
+A screen file is refused if its sizes are not millimetres, if its `camera` is more than 300 mm from the screen, or if
+the camera faces the screen.
+
+Cameras and boxes are judged on up to 2,048 rows from all over the table. A fault that most of them have is refused. The
+same test applies to calibration files and to `--fov`.
+
+| What is found | Likely cause |
+|---|---|
+| A principal point within 1 pixel of the corner | The camera matrix is normalized. |
+| A focal length under 10 pixels, or a matrix that spans over 160° | It is in millimetres. |
+| One focal length three times the other | The numbers are in another order. |
+| No stated size, and a principal point over 8% of a side off the centre | The matrix is for another size. |
+| In every row, a principal point that far off, equally in x and y | The matrix is not for the stated size. |
+| A face under 3 pixels wide | The numbers are fractions of the picture. |
+| Every face within the first 100 pixels of a picture of 400 or more | The numbers are percentages. |
+| A quarter of the boxes end before they start | A width and a height stand in place of two edges. |
+
+For a cropped picture, whose principal point really is off the centre, state `image_width` and `image_height`.
+
+### Mistakes that cost one row
+
+A row is lost, and recorded with its line, if it has a bad cell, half a group, no camera, or one of the faults in that
+table. So is a frame that two rows label differently, and a target more than half a side beyond the screen, such as
+−9999 for none.
+
+A row stays, with a status, if its file is missing or damaged, or its frame lies past the video's end. The status is
+`wrong_size` if the picture does not have its stated size, or if it alone does not fit its principal point.
+
+### Skipped frames
+
+`no_label` counts the frames of a video that a timed log does not cover. `overlay` counts the files that `predict` drew
+on (`*.gaze.jpg` and `*.gaze.mp4`), which are never samples.
+
+### Self-checks
+
+Each is a median over the whole table, so a failure of the first two stops the build. It means that the labels are in
+another frame or unit.
+
+| Check | Limit | A failure |
+|---|---|---|
+| gaze against target | 5° | stops the build |
+| origin against the face's box or keypoints | 0.75 face widths | stops the build |
+| gaze or head away from the camera | 90° | warns |
+| head away from upright | 120° | warns |
 """
 
 import logging
@@ -29,7 +134,7 @@ from gazeprep.datasets.custom.media import is_media, is_overlay, key_field, medi
 from gazeprep.datasets.custom.names import NAMES, key_fields, name_columns, subject_in
 from gazeprep.datasets.custom.pixels import bit_depth_column, bit_depths
 from gazeprep.datasets.custom.rows import Rows, list_rows
-from gazeprep.datasets.custom.screen import read_screen
+from gazeprep.datasets.custom.screen import SCREEN_FILE_HELP, read_screen
 from gazeprep.datasets.files import Listing
 from gazeprep.datasets.manifest import installed_readers
 from gazeprep.datasets.release import Release, Selection, Source
@@ -74,7 +179,7 @@ class Custom(Release):
     def __init__(self, raw: Path, selection: Selection) -> None:
         fov, file, screen = (selection.options[name] for name in ("fov", "calibration", "screen"))
         if fov is not None and file is not None:
-            raise UsageError("give either --fov or --calibration")
+            raise UsageError("give either --fov or --calibration, not both")
         _require_good_name(selection.options["name"])
         self.selection = selection
         self.own_data = self.raw = raw
@@ -88,9 +193,10 @@ class Custom(Release):
         sheet, media = self._listing
         groups = groups_of(sheet)
         if not ("calibration" in sheet.columns or groups & {"pinhole", "fov"}) and file is None and fov is None:
+            or_columns = ", or add the columns fx, fy, cx and cy" if self._is_table else ""
             raise UsageError(
-                f"nothing tells the focal length of {raw}, and every angle depends on it. Give --fov DEGREES (across "
-                f"the upright picture's width) or --calibration FILE{', or columns fx, fy, cx, cy' * self._is_table}."
+                f"the camera's focal length for {raw} is not known, and every angle depends on it. Give --fov DEGREES, "
+                f"the field of view across the upright picture's width, or --calibration FILE{or_columns}."
             )
         sound = np.array([is_media(name) for name in media])
         names = name_columns(sheet, media, sound, selection.options["subject_from"])
@@ -117,7 +223,7 @@ class Custom(Release):
     def require_labels(self, fits_origin: bool) -> None:
         """Targets on a screen also need that screen."""
         if self._lacks_screen:
-            raise UsageError(f"{self.raw} has targets on a screen, so give --screen FILE (docs/datasets/screens.md)")
+            raise UsageError(f"{self.raw} has targets in pixels of a screen, so give --screen FILE. {SCREEN_FILE_HELP}")
         super().require_labels(fits_origin)
 
     def sources(self) -> list[Source]:
@@ -216,7 +322,7 @@ def _require_good_name(name: str | None) -> None:
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,39}", name):
         raise UsageError(f"--name {name!r} must be 1 to 40 letters, digits, dots, dashes and underscores")
     if name and name.lower() in installed_readers():
-        raise UsageError(f"--name {name} is taken by an installed dataset, whose subjects would pass for yours")
+        raise UsageError(f"--name {name} is taken by an installed dataset, whose subjects would be taken for yours")
 
 
 def _require_one_camera(raw: Path, subjects: Array, cameras: Array) -> None:
@@ -230,15 +336,19 @@ def _require_one_camera(raw: Path, subjects: Array, cameras: Array) -> None:
 def _require_data(raw: Path) -> None:
     if raw.is_dir():
         if next(media_below(raw), None) is None:
-            raise GazeprepError(f"{raw} holds no picture or video, or only overlays of gazeprep's own")
+            raise GazeprepError(
+                f"{raw} holds no picture or video, apart from any overlays that `gazeprep predict` drew"
+            )
         if table := next(iter(Listing(raw).files_like(r".*\.([ct]sv|xlsx)").values()), None):
-            log.warning("%s is read without labels. If %s holds them, name that file instead.", raw, table.name)
+            log.warning(
+                "%s is a folder, so it is read without labels. If %s holds them, name that file.", raw, table.name
+            )
     elif not raw.exists():
         raise GazeprepError(f"{raw} does not exist. Name a table, a folder, a picture or a video.")
     elif not raw.is_file() or not (is_media(raw.name) or raw.suffix.lower() in _TABLES):
         raise GazeprepError(f"{raw} is not a picture, a video or a table ({', '.join(_TABLES)})")
     elif is_overlay(raw.name):
-        raise GazeprepError(f"{raw} is an overlay of gazeprep's own, with its predictions drawn on the faces")
+        raise GazeprepError(f"{raw} is an overlay that `gazeprep predict` drew on. Name the original instead.")
 
 
 READER = Custom

@@ -66,7 +66,7 @@ def list_rows(sheet: Sheet, media: Array, root: Path, selection: Selection, hint
     for row, detail in sheet.misshapen.items():
         account.report(sheet.path, int(sheet.lines[row]), "malformed_row", detail, 1)
         account.kept[row] = False
-    lose(np.array([not is_media(it) for it in sheet.columns["path"]]), "path does not end like a picture or a video")
+    lose(np.array([not is_media(it) for it in sheet.columns["path"]]), "path is not the name of a picture or video")
     columns = name_columns(sheet, media, account.kept & (media != ""), selection.options["subject_from"])
     numbers = read_numbers(sheet, account)
     columns |= extra_columns(sheet, account.kept)  # before the selection, which must not change a column's type
@@ -81,7 +81,8 @@ def list_rows(sheet: Sheet, media: Array, root: Path, selection: Selection, hint
     video, groups = np.array([is_video(name) for name in media]), groups_of(sheet)
     frame, (start, end) = numbers["frame"][:, 0], _seconds(numbers)
     if groups & {"frame", *TIME_GROUPS}:
-        lose(video & np.isnan(frame) & np.isnan(start), f"a video without a {'frame' if 'frame' in groups else 'time'}")
+        needed = "frame" if "frame" in groups else "time"
+        lose(video & np.isnan(frame) & np.isnan(start), f"the row names a video, but no {needed}")
     lose(end <= start, "the interval does not end after its start")
     account.skip(frame % (selection.stride or 1) > 0, "stride")
 

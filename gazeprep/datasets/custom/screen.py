@@ -11,6 +11,10 @@ from gazeprep._util.file_errors import BadFile, read_user_text
 from gazeprep.geometry import rotvec_to_matrix
 from gazeprep.geometry.screen import FACING_THE_VIEWER, screen_matrix
 
+SCREEN_FILE_HELP = (
+    "A screen file is TOML with three lines, such as: pixels = [1920, 1080], millimetres = [344, 194] and "
+    "camera = [172, -8], which is where the lens is, in millimetres right and down from the screen's top left corner."
+)
 _MM_PER_PIXEL = (0.035, 20)  # from the finest phone to a projection
 _FARTHEST_CAMERA = 300  # mm beyond the screen's edge
 _PERCENT, _LARGE_SCREEN = 100, 400
@@ -47,7 +51,7 @@ def read_screen(path: Path) -> Screen:
         values = {name.lower(): value for name, value in tomllib.loads(read_user_text(path)).items()}
         screen = msgspec.convert(values, Screen, strict=False)
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise BadFile(path, f"is no screen file as in docs/datasets/screens.md ({error})") from None
+        raise BadFile(path, f"is not a valid screen file ({error}). {SCREEN_FILE_HELP}") from None
     if fault := _fault(screen):
         raise BadFile(path, fault)
     return screen

@@ -33,17 +33,20 @@ def match_frames(start: Array, end: Array, times: Array) -> tuple[Array, Array]:
     latest = np.fmax(start, end)
     if 2 * np.sum((start > times[-1] + near) | (latest < -near)) > len(start):
         raise ValueError(
-            f"most rows lie outside its {times[-1]:.1f} s. Are they milliseconds in a column of seconds? If they are "
-            "on another clock, give the time of the first frame as video_start_s."
+            f"most rows lie outside the video, which lasts {times[-1]:.1f} s. Are they milliseconds in a column of "
+            "seconds? If they are on another clock, give the time of the first frame as video_start_s."
         )
     if len(start) > 2 and 0 < latest.max() < min(1, times[-1] / 200):
-        raise ValueError(f"all rows lie in the first instant of its {times[-1]:.1f} s. Are they seconds, and not _ms?")
+        raise ValueError(
+            f"all rows lie in the first instant of the video, which lasts {times[-1]:.1f} s. Are they seconds in a "
+            "column of milliseconds?"
+        )
 
     intervals = np.flatnonzero(~is_moment)
     first, stop = (np.searchsorted(times, edge[intervals] - _ROUNDING) for edge in (start, end))
     counts = stop - first
     if counts.sum() > 4 * len(times):
-        raise ValueError("its intervals overlap again and again. Does each row give its own start and end?")
+        raise ValueError("the rows' intervals overlap many times. Does each row give its own start and end?")
     within = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
 
     moments = np.flatnonzero(is_moment)

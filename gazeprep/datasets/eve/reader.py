@@ -1,10 +1,70 @@
-"""EVE: 54 people before a screen and an eye tracker, filmed by four cameras, with one HDF5 file for each video.
+"""EVE: 4,627 clips of 54 people before a screen and an eye tracker, each filmed by four cameras.
 
-    train01/step007_<stimulus>/basler.mp4               and webcam_c, webcam_l, webcam_r
-    train01/step007_<stimulus>/basler.h5                a group for each label, with `data` and `validity` by frame
-    train01/step007_<stimulus>/basler.timestamps.txt
+The data is given on request. The camera `basler` records 60 frames a second, and the three webcams record 30.
 
-3D values are camera-frame millimetres. The test subjects have no gaze labels.
+### Layout
+
+```text
+eve_dataset/train01/step007_image_MIT-i123/     train01 to train39, val01 to val05, test01 to test10
+  basler.mp4                                    and likewise webcam_c, webcam_l and webcam_r
+  basler.h5                                     a group for each label, with `data` and `validity` by frame
+  basler.timestamps.txt
+```
+
+The full-frame videos are needed, which are 1920 x 1080 and already undistorted. `_face.mp4`, `_eyes.mp4` and the
+screen's files are not read. A video is refused if its number of frames is not that of its HDF5 file's rows.
+
+### What the store gets
+
+Keys look like `eve/train01/step007_image_MIT-i123/basler/0`, and the split is the start of the subject's name. The gaze
+runs from `face_o` to the eye tracker's point on the screen. It is withheld for the test subjects, and NaN there.
+
+The protocol `crop-paper` takes every tenth frame of each camera, so `basler` gives twice as many rows as a webcam. Its
+one fold holds out the `val` split.
+
+| Array | Value |
+|---|---|
+| `time` | Seconds since that camera's first frame, from the time stamps, whose unit is inferred from their step |
+| `timestamp` | The stamp itself in seconds, which shows how far apart the cameras are |
+| `clock` | The frame divided by the nominal rate. Frame 2i of `basler` and frame i of a webcam are one instant. |
+| `camera/screen`, `camera/extrinsics` | From each HDF5 file, in every split |
+| `camera/pupils` | `right_p` and `left_p`. NaN in the test split, and where a size is marked invalid. |
+
+If the time stamps are missing, damaged or too few or many, that is reported and `time` is NaN. Neither this nor an
+invalid pupil size costs a sample.
+
+### Skipped frames
+
+| Reason | Frames |
+|---|---|
+| `invalid_face` | `head_rvec`, `facial_landmarks`, `face_o`, `left_o` or `right_o` is marked invalid. |
+| `invalid_gaze` | `face_PoG_tobii` is marked invalid. |
+
+Points of gaze that lie off the screen are kept. The eye tracker's calibration clips and the `etc` participants are
+ignored.
+
+### Self-checks
+
+Each covers the selected frames of one clip and camera. Only `gazeprep check` runs those that warn.
+
+| Check | Limit | A failure |
+|---|---|---|
+| point of gaze against the gaze angles `face_g_tobii` | 0.1° | costs the video's rows |
+| `face_R` against origin and head pose | 0.1° | costs the video's rows |
+| projected origin against landmarks | 25 px | warns |
+| `face_W` against the projected origin | 1 px | warns |
+| `face_h` against head pose | 0.1° | warns |
+| screen pose times its stored inverse | 0.01 from the identity | warns |
+
+### What has been checked
+
+- **On real data:** the names and numbers of the clip folders, and the printed values of one row of a `basler.h5`. In
+  that row both routes to the gaze agree, and its angles lead back to its screen pixel.
+- **On synthetic files only:** every HDF5 file, video and file of time stamps.
+- **Unverified:**
+    - the unit of the time stamps, and that the cameras' stamps share one clock;
+    - what invalid rows hold (they are never used);
+    - that `left_o` is the subject's left eye, which one source states.
 """
 
 import math
@@ -130,7 +190,10 @@ class Eve(PublishedRelease):
             account.skip(~valid[_POINT_OF_GAZE], "invalid_gaze")
         values = np.hstack([values.reshape(len(values), -1) for values in data.values()])
         account.lose(
-            ~(np.abs(values) < LARGEST_VALUE).all(axis=1), file.path, "non_finite", "rows marked valid are not finite"
+            ~(np.abs(values) < LARGEST_VALUE).all(axis=1),
+            file.path,
+            "non_finite",
+            "rows that are marked valid hold NaN or infinity",
         )
 
         screen_pose, mm_per_pixel = np.full((3, 4), np.nan), np.full(2, np.nan)

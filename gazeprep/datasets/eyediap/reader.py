@@ -1,15 +1,92 @@
-"""EYEDIAP: 16 people who follow a dot on a screen or a floating ball, filmed by a Kinect and an HD camera.
+"""EYEDIAP: 94 recordings of 16 people, filmed by a Kinect (`vga`) and an HD camera (`hd`).
 
-    Data/1_A_CS_M/rgb_vga.mov                   and rgb_hd.mov
-    Data/1_A_CS_M/rgb_vga_calibration.txt       and rgb_hd_calibration.txt
-    Data/1_A_CS_M/head_pose.txt                 by frame: the head-to-world matrix (9) and the position (3)
-    Data/1_A_CS_M/eye_tracking.txt              by frame: the eyeballs' pixels (12) and positions (6)
-    Data/1_A_CS_M/screen_coordinates.txt        by frame: the dot's screen pixel (2) and position (3)
-    Data/1_A_FT_M/ball_tracking.txt             by frame: the ball's pixels (6) and position (3)
-    <another download>/1_A_CS_M/gaze_state.txt  by frame: OK, a blink, and so on
+A recording's name, such as `1_A_CS_M`, gives the subject, the session, the target, and whether the head is static (S)
+or moves (M). The target is a moving dot on a screen (CS), a jumping dot (DS) or a floating ball (FT).
 
-A recording's name gives the subject, the session, the target (CS, DS or FT) and whether the head is static or moves.
-Heads, eyes and the ball are given in a world frame, in metres; the screen's dot alone is in the VGA camera's frame.
+The data is given on request. Extract the participants' parts and `EYEDIAP_GazeStateAnnotations` below one folder.
+
+### Layout
+
+```text
+EYEDIAP/
+  Data/1_A_CS_M/
+    rgb_vga.mov                 and rgb_hd.mov
+    rgb_vga_calibration.txt     and rgb_hd_calibration.txt
+    head_pose.txt               by frame: the head-to-world matrix (9) and the position (3)
+    eye_tracking.txt            by frame: the eyeballs' pixels (12) and positions (6)
+    screen_coordinates.txt      by frame: the dot's screen pixel (2) and position (3)
+    ball_tracking.txt           in its place for FT: the ball's pixels (6) and position (3)
+  Annotations/GazeState/GazeStateExport/Data/1_A_CS_M/gaze_state.txt
+```
+
+The parts may also stay in their own folders (`EYEDIAP1/EYEDIAP/Data/1_A_CS_M`), or be rearranged (`EYEDIAP1/1_A_CS_M`
+with `Annotations/1_A_CS_M`). The tables are joined on the frame index. They give heads, eyes and the ball in a world
+frame, in metres. Only the screen's dot is in the VGA camera's frame.
+
+### What the store gets
+
+Keys look like `eyediap/1/1_A_CS_M/vga/10`, and `time` is the frame divided by 30. The release has no landmarks and no
+face centre, so the gaze starts below the midpoint of the eyeballs, where MPIIFaceGaze's face centre would lie.
+
+`camera/screen` is fitted to the pixels and 3D positions of a recording's dots, since the frame of the release's
+`screen_calibration.txt` is not known. It is NaN for the floating ball, and where the dots lie along a line or miss the
+fit by more than 2 mm (root mean square).
+
+### Which frames a protocol takes
+
+A gaze state says whether the subject looks at the target in a frame. All protocols use the camera `vga`, and
+`--cameras` and `--stride` override them. A protocol fixes frames and folds, but not its paper's gaze origin.
+
+| Protocol | Targets | Gaze state | Note |
+|---|---|---|---|
+| `crop-paper` | CS, FT | `OK` | |
+| `gazehub` | CS, DS | any | The members of its four folds are not known here. |
+| `cs-clean` | CS | `OK` | |
+| `unigaze-cs`, `unigaze-ft` | CS; FT | `OK` | The fold holds out participants 9 to 16. |
+| `palmero-cs`, `palmero-ft` | CS; FT | `OK` | They also skip `extreme_gaze`. |
+
+Unlike GazeHub's script, `gazehub` drops lost frames and tracker failures. DS recordings have no gaze states, so the
+frames just after a jump have a target that the eyes have not reached. Where gaze states are needed, a recording without
+its `gaze_state.txt` is reported, and gets no rows.
+
+### Skipped frames
+
+| Reason | Frames |
+|---|---|
+| `blink`, `not_looking`, `other_gaze_state` | The gaze state is `BK`, `NL`, or any other but `OK`. |
+| `tracking_lost` | The head or an eye is all zeros, or a short line has only zeros after its index. |
+| `no_target` | The target is all zeros. |
+| `tracker_failure` | The head is more than 10 cm from its median height. |
+| `not_annotated` | The last one or two frames, where one table is that much shorter than the others. |
+| `extreme_gaze` | The eye is turned in the head by more than 30° of pitch or 40° of yaw. |
+
+The release does not mark tracker failures, although their poses are wrong. They are 6.5% of one real recording.
+
+### Self-checks
+
+Each covers all tracked frames of one recording and camera. Limits in pixels are three times as large for `hd`.
+
+| Check | Limit | A failure |
+|---|---|---|
+| projected eyeballs against their 2D fields | 15 px | costs the video's rows |
+| projected ball against its 2D fields | 40 px | costs the video's rows |
+| the face's direction against the camera's | 75° | costs the video's rows |
+| a gaze at the screen against the camera's direction | 90° | costs the video's rows |
+| mean gaze at the screen against the face's direction | 25° | warns |
+| drift of the eyeballs in the head | 10 mm | warns |
+| eyeball spacing | 50 to 80 mm | warns |
+| head distance | 0.5 to 1.5 m | warns |
+
+### What has been checked
+
+- **On real data:** 1,200 lines of one `head_pose.txt`, with its lost frames and a tracker failure. Also the head pose,
+  eyes and gaze that RecurrentGaze published for one frame.
+- **On synthetic files only:** the calibrations, the other four tables, the screen's fit, the videos, the three layouts,
+  and everything about `hd`.
+- **Unverified:**
+    - the number of fields in `ball_tracking.txt` (the last three are used);
+    - which eye the files call left (it is decided from the data);
+    - that the frames are already undistorted (a `[distorsion]` section is ignored).
 """
 
 import os

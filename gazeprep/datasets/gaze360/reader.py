@@ -1,13 +1,94 @@
-"""Gaze360: 238 people who stand around a panoramic camera, as small pictures of their heads.
+"""Gaze360: 197,588 head pictures of 238 people who stand around a panoramic camera and look in all directions.
 
-    metadata.mat                            every annotation
-    imgs/rec_022/head/000000/000131.jpg     recording, track and frame
+The download (about 30 GB) needs a registration. The reader has not met a real `metadata.mat` or head picture.
 
-The label `gaze_dir` is given for a level camera that is aimed at the eyes, with x to the left and y up. That camera,
-turned to OpenCV's axes, is the camera frame here: the principal point lies between the eyes, so that no view corrects
-the label for the face's place in the panorama a second time.
+### Layout
 
-A recording is the `subject`, since one person may have several tracks, and a track is the `recording`.
+```text
+Gaze360/metadata.mat                      every annotation
+  imgs/rec_022/head/000000/000131.jpg     recording, track and frame; body/ is not read
+```
+
+A picture whose size differs from its head box by more than a pixel gets the status `wrong_size`.
+
+### What the store gets
+
+Keys look like `gaze360/rec_022/000000/1/131`: the recording, the track, the sensor (0 to 4) and the frame. The
+recording serves as the subject, because one person can have several tracks, and track numbers recur in other
+recordings. The splits are read from the file, and the one fold holds out `test`.
+
+The labels are published for a level camera that is aimed at the eyes. That camera, turned to OpenCV's axes, is the
+camera frame here, so that no view corrects a label a second time for the face's place in the panorama.
+
+- `camera/gaze` is the published `gaze_dir` with x and y negated. Its yaw covers ±180°, and a fifth of the gazes point
+  away from the camera. `crop/gaze` differs from it only by the angle between the eyes and the box's centre, about 1°.
+- `camera/origin` lies on the z axis at the annotated distance, which is rough.
+- `camera/K` has its principal point between the eyes, or at the picture's centre if the annotated eyes lie outside the
+  picture. The release gives no focal length. One is fitted to the targets' 2D and 3D positions, or else estimated from
+  the sizes of the faces.
+- Head pose, keypoints, eyes and screen are NaN, so `--mode` defaults to `crop`. Normalized faces and eyes need
+  `--detector insightface`, and exist only where it finds the face.
+
+The pictures were cut from wide frames and never turned toward the eyes. At 36° from a sensor's axis they are stretched
+by 24%, and at 15° of elevation there they are rolled by 5° against the labels' frame. Published results share this
+error.
+
+### Which frames a protocol takes
+
+Name the protocol with any result, since "front 40" means ±20° by three different rules. Each rule has one protocol that
+crops to the face box, and one that takes the whole head picture. The numbers are the rows of the test split, but a
+protocol selects in every split.
+
+| Gaze | Used by | Face box | Rows | Head picture | Rows |
+|---|---|---|---|---|---|
+| Any | GazeHub (faces), the paper (heads) | `faces` | 16,031 | `full-360` | 25,969 |
+| At most 90° from the camera | Gaze3D, MCGaze, L2CS-Net | `faces-front-180` | 15,895 | `front-180` | 20,322 |
+| At most 20° from the camera | Gaze3D | `faces-front-40-cone` | 3,687 | `front-40-cone` | 3,995 |
+| Yaw within ±20° | MCGaze | `faces-front-40-yaw` | 5,217 | `front-40-yaw` | 5,851 |
+| Pitch and yaw within ±20° | L2CS-Net's training | `faces-front-40-pitch-yaw` | 4,246 | `front-40-pitch-yaw` | 4,619 |
+
+A box is made square about its centre, and is black where it leaves the picture. GazeHub instead moves or stretches such
+a box, and the paper stretches the whole picture. `gazeprep export STORE DIR --format gazehub` writes the crops with the
+published labels, in the layout that L2CS-Net and GazeTR read.
+
+Frames are skipped as `unused` (the ends of a track, and heads that the target hides), `no_face_box` and
+`beyond_protocol`.
+
+### The paper's seven frames
+
+The paper's model sees a clip of seven frames. The protocol `clips` is `full-360` with the `unused` frames added. They
+get their recording's split and no gaze, so they are never trained on or scored.
+
+```python
+store = gazeprep.build("gaze360", "Gaze360", protocol="clips", size=224)
+clips = gazeprep.Clips(gazeprep.GazeDataset(store, split="test"), 7, centred=True)
+images, gaze = clips[0]["image"], clips[0]["gaze"][3]
+```
+
+There is one clip around each labelled row. A `where` on `camera_yaw` and `camera_pitch` chooses among those rows.
+
+### Self-checks
+
+| Check | Limit | A failure |
+|---|---|---|
+| gaze's length against 1 | 0.0001%, in the median | costs the recording's rows |
+| gaze against eyes and target | 0.1°, in the median | warns |
+| eyes outside the head box | 10% of a recording | warns |
+| fitted camera against targets | 10 px, in the median | warns, in `check` only |
+| splits against their published sizes | exact, if the file has all 197,588 rows | warns, in `check` only |
+
+### What has been checked
+
+- **On real data:** two labels of the test split give the angles that GazeHub's files have. The protocols' sizes were
+  counted on the published label lists, and not by this reader.
+- **On synthetic files only:** everything else, from the fields of `metadata.mat` to the place of a box in its picture.
+- **Unverified:**
+    - that a picture is as large as its head box, which only the dataset's readme says;
+    - the shapes of `ts`, `target_cam` and the 2D points, and all number types;
+    - the formula that gives the label from the 3D positions, and the fit of the focal length. `camera/gaze` depends on
+      neither. A detector's test of a face's size, and its fitted poses, depend on the focal length;
+    - which rule for front 40 the paper used;
+    - whether `rec_000` and `rec_068` have any usable row. `check` may call them missing in a whole release.
 """
 
 from pathlib import Path
@@ -182,7 +263,7 @@ def _check_whole_file(metadata: Metadata, file: str) -> list[Check]:
         off = 0
         for counted, among in (("all", True), ("faces", _has_face(metadata.fields))):
             off += sum(abs(np.sum(metadata.is_in(name, split) & among) - n) for name, n in expected[counted].items())
-        checks.append(Check("splits against their published sizes", file, float(off), 0.5, "rows", False))
+        checks.append(Check("splits against their published sizes", file, float(off), 0, "rows", False))
     return checks
 
 

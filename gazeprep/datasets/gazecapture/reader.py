@@ -1,12 +1,97 @@
-"""GazeCapture: 1,474 people who look at dots on their own iPhones and iPads, held in any of four orientations.
+"""GazeCapture: 2,445,504 pictures of 1,474 people who look at dots on their own iPhones and iPads.
 
-    00002/frames/00000.jpg          upright and not mirrored, 480 x 640 or 640 x 480
-    00002/info.json                 the split and the device
-    00002/frames.json               the pictures' names; this and the next have one entry for each picture
-    00002/screen.json, dotInfo.json, appleFace.json, appleLeftEye.json, appleRightEye.json
-    GazeCapture_supplementary.h5    another download, with the camera, head pose and 3D target of most pictures
+The release has only 2D labels, so two downloads are needed. The reader has not met the real supplement or a real
+subject's folder.
 
-The release itself has only 2D labels. A row is a picture that the supplement names.
+1. `gazecapture.tar` (146 GB). `--raw` takes it as it is, or a folder into which it and each subject's `.tar.gz` were
+   extracted.
+2. [The supplement](https://files.ait.ethz.ch/projects/faze/preprocessing/GazeCapture_supplementary.h5) by the authors
+   of FAZE, which has the cameras, head poses and 3D targets. Put it in or beside the release, or name it with
+   `--supplement`.
+
+### Layout
+
+```text
+GazeCapture_supplementary.h5
+GazeCapture/00002/            any of the subjects will do, also as 00002/00002/
+  frames/00000.jpg            upright and not mirrored: 480 x 640 or 640 x 480, as the device is held
+  info.json                   the split and the device
+  frames.json  screen.json  dotInfo.json                      one entry for each picture
+  appleFace.json  appleLeftEye.json  appleRightEye.json       for self-checks and the protocol itracker
+```
+
+### Reading the tar without extracting it
+
+A subject's `.tar.gz` can only be read from its start. The first build therefore decompresses each selected subject once
+for its annotations, and keeps them in `.STORE.gazeprep-hints` with a list of the files. Later builds of that store skip
+this step while the archive is untouched. `check` does the same work, and keeps nothing. Only `--subjects` spares the
+other subjects, since `--split` and `--cameras` go by files inside the archive.
+
+Decoding decompresses each subject about once more, into a temporary file without a name. `$TMPDIR` needs room for two
+subjects for each worker. No picture is left on disk, even if the build is killed.
+
+### What the store gets
+
+A row is a picture that the supplement names; the two are joined by file name. Keys look like
+`gazecapture/00002/dots/phone/87`. The camera is `phone` or `tablet`, so `--cameras tablet` builds only iPads. The
+splits are read from `info.json`, and the one fold holds out `test`.
+
+- `camera/K`, `camera/head` and `camera/target` are the supplement's, row by row. Its lens distortion is removed.
+- `camera/origin` lies 30 mm below the middle of the eyes, as in ST-ED and UniGaze. FAZE's lies between the eyes, which
+  moves a gaze by about 3.6° in the camera frame and 0.2° in the normalized one.
+- `camera/eyes` comes from the posed face model. That has no mouth, so there are no keypoints, and crops from
+  annotations are framed by the eyes.
+- `camera/screen` and `camera/screen_target` describe the screen as it is held, in iOS points and not in pixels. With
+  them, scores include centimetres. The screen comes from the device's measurements. It is NaN for an unknown device,
+  and where it misses the annotated dot by more than 1 mm.
+- `extra/device` is a name such as `iPhone 5S`. `extra/orientation` is 1 for upright, 2 for upside down, 3 with the home
+  button on the right, and 4 with it on the left.
+- `time` is NaN, since the release's times start again with each dot.
+
+### Which frames a protocol takes
+
+| Protocol | Rows |
+|---|---|
+| `supplement` | All that the supplement names, of about 1,366 subjects |
+| `itracker` | Those in which Apple's detector found the face and both eyes |
+| `faze` | The training subjects with at least 400 rows in the supplement, and the others with more than 1,000 |
+| `faze-last-500` | The same subjects. Those of `val` and `test` keep only the last 500 rows, which FAZE tests on. |
+
+iTracker's own 1,490,959 frames include some that the supplement lacks. ST-ED's further rule, that the whole face mesh
+lies in the picture, is not applied. `--stride N` keeps the pictures whose number is a multiple of N, which is not every
+Nth row of the supplement.
+
+### Skipped frames
+
+| Reason | Frames |
+|---|---|
+| `not_in_supplement` | They have no 3D label. |
+| `device_turning` | The picture's shape, the screen's shape or the dot's side contradicts the orientation. |
+| `no_eye_boxes`, `too_few_rows`, `beyond_protocol` | The protocol leaves them out. |
+
+While a device is being turned, its label cannot be trusted. Others found this in about 0.04% of the dots.
+
+### Self-checks
+
+| Check | Limit | A failure |
+|---|---|---|
+| screen target against dot | 1 mm, in the median | costs the subject's rows |
+| 3D target against dot | 1 mm, in the median of each orientation | warns |
+| frames that contradict their orientation | 10% of a subject | warns |
+| posed faces outside the face box | 10% of a subject | warns |
+| valid boxes against info.json | exact | warns, in `check` only |
+
+### What has been checked
+
+- **On real data:** three dots of an iPhone 6, in orientations 1, 3 and 4, lie where `camera/screen` puts them. Three
+  poses were solved from angles that FAZE's code computed from the real supplement, and they give those angles back. The
+  face model's points and the lists of subjects are FAZE's.
+- **On synthetic files only:** the folders, the JSON files, the supplement's layout, all pictures, and orientation 2.
+- **Unverified:**
+    - the supplement's number types, its cameras and lenses, its size and its licence;
+    - that its `file_name` reads `00002/frames/00000.jpg`, and that its principal point tells a picture's shape;
+    - the screens of the other 14 devices, whose measurements come from the dataset's authors;
+    - how the zero of its head poses lies against the other datasets'.
 """
 
 from pathlib import Path
@@ -232,7 +317,7 @@ def _check_counts(name: str, subject: Subject) -> list[Check]:
         "NumEyeDetections": np.count_nonzero(subject.has_eyes()),
     }
     wrong = sum(subject.info.get(key) != int(count) for key, count in found.items())
-    return [Check("valid boxes against info.json", name, wrong, 0.5, "wrong counts", False)]
+    return [Check("valid boxes against info.json", name, wrong, 0, "wrong counts", False)]
 
 
 READER = GazeCapture

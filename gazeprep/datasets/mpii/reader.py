@@ -1,12 +1,58 @@
-"""MPIIFaceGaze: 15 people at their own laptops, as still pictures with one line of annotations each.
+"""MPIIFaceGaze: 37,667 webcam pictures of 15 people who look at dots on their own laptops.
 
-    p00/p00.txt                         a line of 28 fields for each picture
-    p00/day01/0005.jpg
-    p00/Calibration/Camera.mat
-    p00/Calibration/monitorPose.mat     with screenSize.mat; without them the screen is unknown
+Download `MPIIFaceGaze.zip` (942 MB) from the dataset's site, or `Data.zip` from DaRUS (doi:10.18419/darus-3240), which
+holds the same folders under `Data/`. `MPIIFaceGaze_normalized.zip` and MPIIGaze are other downloads, which cannot be
+built.
+
+### Layout
+
+```text
+MPIIFaceGaze/p00/                 p00 to p14; any of them will do
+  p00.txt                         a line of 28 fields for each picture
+  day01/0005.jpg                  1280 x 720; a size that does not fit Camera.mat is refused
+  Calibration/Camera.mat
+  Calibration/monitorPose.mat     with screenSize.mat; without them, camera/screen is NaN
+```
 
 A line holds the picture's path, the screen pixel (2), six keypoints (12), the head's rotation vector (3) and
 translation (3), the face centre (3), the target (3) and an eye's side. 3D values are camera-frame millimetres.
+
+### What the store gets
+
+Keys look like `mpii/p00/day01/webcam/87`. The gaze starts at the annotated face centre. The keypoints are annotated in
+distorted pixels, and are stored undistorted.
+
+The protocol `crop-paper` takes every picture, and each of its 15 folds leaves out one person. `--stride N` keeps the
+pictures whose number is a multiple of N.
+
+Only bad input is dropped. Some targets lie off the screen: 8 to 9% of p07's, and a few of p02's and p10's. They are
+kept, as benchmarks keep them, although pperle/gaze-tracking finds those labels wrong. `camera/screen_target` identifies
+them.
+
+### The 45,000-sample protocol
+
+This protocol repeats some pictures, and mirrors the samples that are marked `right`. It is therefore applied when a
+store is read, with `--sample-lists`. It needs the lists in MPIIGaze's `Evaluation Subset/sample list for eye image/`,
+which cannot be rebuilt from MPIIFaceGaze. Name that folder, `Evaluation Subset` or `MPIIGaze`. In Python,
+`gazeprep.datasets.sample_lists.read_sample_lists(folder)` returns the lists as (key, mirrored) pairs.
+
+### Self-checks
+
+Each is the median over a subject, and a failure costs that subject's rows.
+
+| Check | Limit |
+|---|---|
+| face centre against head pose | 1 mm |
+| face model against landmarks | 15 mm at the face |
+| screen target against 3D target | 10 mm |
+
+### What has been checked
+
+- **On real data:** one annotation line of p02 with its screen's values, all 15 `Camera.mat` files, and all 15 sample
+  lists. One photograph of p00 is built, and its face patch, eye patches and labels are compared with reference
+  normalizations.
+- **On synthetic files only:** the folders, whole annotation files, `monitorPose.mat` and `screenSize.mat`.
+- **Unverified:** each subject's number of pictures, which comes from the sample lists and not from the release.
 """
 
 from pathlib import Path

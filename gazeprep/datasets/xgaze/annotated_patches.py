@@ -1,9 +1,5 @@
 """ETH-XGaze's patch release, joined with the annotations and calibration of its raw release.
 
-    train/subject0000.h5                        or in a folder of its own, such as xgaze_224/
-    data/annotation_train/subject0000.csv
-    calibration/cam_calibration/cam00.xml
-
 The annotations give the warp that made each patch. So a patch can stand for its picture, as far as it reaches: the
 store gets the camera-frame labels, and any view that lies inside the patch, such as the eyes.
 """
@@ -53,7 +49,12 @@ class XGazeAnnotatedPatches(XGaze):
         patches, path, size = self._patches.read(file), self._patches.root / file.file, self.patch_size or 0
         if path == self.root / source.file:
             account = Account(self.root, max(len(patches), 1))
-            account.lose(account.kept, path, "unreadable_annotations", "has no annotation file beside it")
+            account.lose(
+                account.kept,
+                path,
+                "unreadable_annotations",
+                "cannot be used, since this subject's annotation file is missing",
+            )
             return account.close()
         table = super()._read(source)
         rotation = norm_rotation(table["origin"], table["head"])

@@ -1,6 +1,4 @@
-"""ETH-XGaze's pre-normalized releases: one HDF5 file of 224 or 448 px face patches for each subject.
-
-    train/subject0000.h5    and likewise in test and test_person_specific
+"""ETH-XGaze's patch releases: one HDF5 file of 224 or 448 px normalized faces for each subject.
 
 Each row has a face_patch, frame_index, cam_index, face_mat_norm (camera to normalized frame), and face_head_pose and
 face_gaze as pitch and yaw in radians in the normalized frame. The test files lack face_gaze.
@@ -115,7 +113,11 @@ def _whole_numbers(values: Array) -> Array:
 
 
 def _camera_numbers(file: Hdf5File, count: int) -> Array:
-    """Cameras from 0. The released files count from 1, and the official script, which adds landmarks, from 0."""
+    """Each row's camera (count,) from 0, or -1 where it is out of range.
+
+    A file's cam_index counts from 0 if it has a 0, and from 1 if it has an 18. With neither, it counts from 1 as in the
+    released files, unless the file has the facial_landmarks that the official script adds to those made with it.
+    """
     index = _whole_numbers(file.read("cam_index", (count,)))
     zeros, eighteens = np.count_nonzero(index == 0), np.count_nonzero(index == len(CAMERAS))
     from_zero = zeros > eighteens if zeros != eighteens else "facial_landmarks" in file

@@ -1,11 +1,6 @@
-"""ETH-XGaze's raw release: 110 people before 18 cameras, as 24-megapixel pictures with one CSV row each.
+"""ETH-XGaze's raw release: pictures, with one line of a CSV file each.
 
-    data/train/subject0000/frame0000/cam00.JPG      and likewise for the test splits
-    data/annotation_train/subject0000.csv
-    calibration/cam_calibration/cam00.xml
-    data/annotation_updated/subject0000_update.csv  a separate download, with avg_cams_final/subject0000/cam00.xml
-
-A row holds the frame's folder, the picture's name, the screen pixel (2), the target (3), the head's rotation
+A line holds the frame's folder, the picture's name, the screen pixel (2), the target (3), the head's rotation
 vector (3) and translation (3), and 68 landmarks (136). 3D values are camera-frame millimetres.
 """
 
