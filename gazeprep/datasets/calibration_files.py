@@ -68,8 +68,8 @@ def read_calibration(path: Path) -> Calibration:
     | The size | `image_width` and `image_height`, `width` and `height`, or `resolution` |
 
     `distortion_model` names the lens model. OpenCV's usual one, with 4, 5, 8, 12 or 14 coefficients, is `plumb_bob`,
-    `rational_polynomial`, `radtan` or `none`, or is left out. That of `cv2.fisheye` is `fisheye` or `equidistant`, or is
-    marked by `fisheye_model: 1`. Any other, such as `omni`, `ds` or `fov`, is refused. The name also counts under
+    `rational_polynomial`, `radtan` or `none`, or is left out. That of `cv2.fisheye` is `fisheye` or `equidistant`, or
+    is marked by `fisheye_model: 1`. Any other, such as `omni`, `ds` or `fov`, is refused. The name also counts under
     keys such as `model` or `camera_type`, unless it is a product's name.
 
     Args:

@@ -26,11 +26,13 @@ from gazeprep.media.video_index import video_length
 _SHOWN = 10  # lines of each kind in the text; the JSON has them all
 _MOST_THREADS = 8
 _SLACK = 2  # frames by which a video may outlast a table that does not state its length
-# Those that several datasets share. A reader's docstring explains its own.
+_WHOLE_TABLE = "(any)"  # in place of a subject, since a table keeps one account of the frames that got no row
+# The commonest reasons. A reader's docstring explains the others.
 _SKIP_REASONS = {
     "stride": "only every Nth frame is taken, as --stride or the protocol says",
     "no_pictures": "the subject has annotations, but none of its pictures or videos is in this copy",
     "beyond_protocol": "the protocol leaves them out; --protocol chooses another",
+    "no_label": "no time in the table covers them",
 }
 
 
@@ -147,6 +149,8 @@ class CheckResult:
     def _legend(self) -> list[str]:
         """What the subject table's words mean, as far as they occur in it."""
         lines = []
+        if any(report.subject == _WHOLE_TABLE for report in self.subjects):
+            lines.append(f"The line {_WHOLE_TABLE} counts the frames that get no row, whoever their subject is.")
         if any(report.lost for report in self.subjects):
             lines.append("Lost frames have a missing or bad file or annotation. The causes are listed below.")
         if reasons := {reason for report in self.subjects for reason in report.skipped}:
@@ -226,7 +230,7 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
 def _check_sources(release: Release, sources: list[Source], result: CheckResult) -> list[SubjectReport]:
     """The report of these sources' subject, or of each subject where one source holds several."""
     reports = {subject: SubjectReport(subject) for subject in sources[0].prefix[:1]}
-    whole = next(iter(reports.values()), SubjectReport("(any)"))  # counts the frames that got no row
+    whole = next(iter(reports.values()), SubjectReport(_WHOLE_TABLE))  # counts the frames that got no row
     listing = cache(Listing)
     for source in sources:
         table = release.read(source)

@@ -40,7 +40,8 @@ def synthesize(dataset: str, out: PathLike, **given: Any) -> Path:
     | `gaze360` | The splits in turn | **12** for each of two tracks | | |
     | `gazecapture` | The splits in turn | **12** | | |
 
-    EYEDIAP's subjects 12 and 13 have only FT recordings. `scale` does not apply to Gaze360 and GazeCapture.
+    EYEDIAP's subjects 12 and 13 have only FT recordings. `scale` does not apply to Gaze360 and GazeCapture. By default
+    there is one worker for each CPU, up to 8.
 
     Args:
         dataset: One of the names above.

@@ -20,7 +20,7 @@ in `.mp4`, `.mov`, `.m4v`, `.3gp`, `.mkv`, `.webm`, `.avi`, `.mts`, `.m2ts`, `.m
 - **Orientation.** An EXIF orientation or a video's display matrix turns or mirrors the picture, as in a player. A
   selfie whose pixels are mirrored cannot be recognized, so flip it first.
 - **Uneven frame rates.** Frames are numbered in display order, and each keeps its own stamp as `time`. In `.mpg`, a gap
-  in time cannot be told from lost frames, so the frames from shortly before it on get a status.
+  in time cannot be told from lost frames, so all frames from shortly before the gap get a status.
 - **A change of size**, as in a video call. Every frame is scaled to the size of the first, in whose pixels the camera
   and the table count. If a row's calibration, or its `image_width` and `image_height`, states another size, the row
   needs a frame of that size instead. A frame of another shape gets the status `wrong_size`.
@@ -50,9 +50,9 @@ A table is a workbook (`.xlsx`, `.xlsm`, `.xls`, `.ods`) in which one sheet has 
 `.tsv`, `.txt`). Text is UTF-8, Excel's "Unicode text" or Western Windows encoding, so save other alphabets in one of
 the first two. A table may have 256 columns, and as text 512 MiB.
 
-Commas, semicolons, tabs and `|` all work as separators. So do decimal commas, a title above the header, empty rows,
-backslashes in paths, and a header with capitals, spaces or brackets, such as `Origin X (mm)`. `NaN`, `NA`, `N/A` and
-`null` count as empty numbers.
+Commas, semicolons, tabs and `|` all work as separators. A table may have decimal commas, a title above the header,
+empty rows, backslashes in paths, and a header with capitals, spaces or brackets, such as `Origin X (mm)`. `NaN`, `NA`,
+`N/A` and `null` count as empty numbers.
 
 ### Mistakes that are refused
 
@@ -87,9 +87,9 @@ For a cropped picture, whose principal point really is off the centre, state `im
 
 ### Mistakes that cost one row
 
-A row is lost, and recorded with its line, if it has a bad cell, half a group, no camera, or one of the faults in that
-table. So is a frame that two rows label differently, and a target more than half a side beyond the screen, such as
-−9999 for none.
+A row is lost, and recorded with its line, if it has a bad cell, half a group, no camera, or an implausible camera or
+box as listed above. So is a frame that two rows label differently, and a target more than half a side beyond the
+screen, such as −9999 for none.
 
 A row stays, with a status, if its file is missing or damaged, or its frame lies past the video's end. The status is
 `wrong_size` if the picture does not have its stated size, or if it alone does not fit its principal point.

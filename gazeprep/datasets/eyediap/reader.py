@@ -26,7 +26,7 @@ frame, in metres. Only the screen's dot is in the VGA camera's frame.
 ### What the store gets
 
 Keys look like `eyediap/1/1_A_CS_M/vga/10`, and `time` is the frame divided by 30. The release has no landmarks and no
-face centre, so the gaze starts below the midpoint of the eyeballs, where MPIIFaceGaze's face centre would lie.
+face centre, so the gaze starts 22.865 mm from the eyeballs' midpoint toward the chin, as MPIIFaceGaze's does.
 
 `camera/screen` is fitted to the pixels and 3D positions of a recording's dots, since the frame of the release's
 `screen_calibration.txt` is not known. It is NaN for the floating ball, and where the dots lie along a line or miss the

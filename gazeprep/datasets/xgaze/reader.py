@@ -28,9 +28,9 @@ annotations, subjects without pictures and bad input are dropped.
 Pictures are decoded with their EXIF orientation, and those of cameras 3, 6 and 13 are then turned by 180°. The result
 must have the calibration's size: 4000 x 6000 for cameras 4, 5, 8 and 9, and 6000 x 4000 for the others.
 
-The same head has 6.7° less pitch in this dataset's face model than in MPIIFaceGaze's. `camera/extrinsics` holds each
-calibration's `cam_rotation` and `cam_translation`, which XGaze3D finds noisy. `camera/screen` is NaN, since the release
-is not known to include the screen's pose.
+The gaze starts midway between the eye corners and the nose corners. The same head has 6.7° less pitch in this dataset's
+face model than in MPIIFaceGaze's. `camera/extrinsics` holds each calibration's `cam_rotation` and `cam_translation`,
+which XGaze3D finds noisy. `camera/screen` is NaN, since the release is not known to include the screen's pose.
 
 ### The patch releases
 
