@@ -32,7 +32,7 @@ folds = [["ann"], ["bo"], ["cy"]]
 type = "text"
 choices = ["first", "revised"]
 default = "revised"
-help = "For mylab: which round of labels to read."
+help = "Which round of labels to read."
 
 [layouts.raw]
 title = "My lab"
