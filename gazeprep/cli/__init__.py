@@ -69,10 +69,11 @@ class _Commands(Group, GroupRefusingRepeats):
         except (GazeprepError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except ModuleNotFoundError as error:
-            if error.name not in _EXTRAS:
+            package = (error.name or "").partition(".")[0]
+            if package not in _EXTRAS:
                 raise
             raise click.ClickException(
-                f'this command needs {error.name}. Install it with: pip install "gazeprep[{_EXTRAS[error.name]}]"'
+                f'this command needs {package}. Install it with: pip install "gazeprep[{_EXTRAS[package]}]"'
             ) from error
 
 
