@@ -30,8 +30,9 @@ API = {
     "Geometry": "crop_rotation point_of_gaze geometry",
     "Synthetic data": "demo synthesize synth synth.recordings",
     "Add a dataset or a detector": """datasets.release datasets.table datasets.account datasets.text_tables
-        datasets.sample_lists datasets.manifest.Manifest detect.detector.Detector""",
-    "Errors": "GazeprepError errors contact.NoContactCluster",
+        datasets.sample_lists datasets.manifest
+        datasets.calibration_files.read_calibration detect.detector.Detector""",
+    "Errors": "GazeprepError errors.UsageError errors.StoreError contact.NoContactCluster",
 }
 INTERNAL = ("gazeprep.detect.tracking.", "gazeprep.media.", "gazeprep.views.")  # classes that are not shown
 
@@ -102,9 +103,9 @@ def api_page():
     listed = {}  # by where they are defined, each object and the title of its section
     for title, names in API.items():
         for name in names.split():
-            for target in objects_at(package[name]):
+            for target in [package[name], *public_members(package[name])]:
                 listed.setdefault(target.canonical_path, (target, title))
-    for public in [*objects_at(package), *objects_at(package["contact"])]:
+    for public in [*public_members(package), *public_members(package["contact"])]:
         if public.canonical_path not in listed:
             log.warning("%s is public, but is in no section of the API page. Add it in %s.", public.path, __file__)
     shown = set(listed)
@@ -115,11 +116,11 @@ def api_page():
         yield from (directive(result, result.name) for it in targets for result in results_of(it, package, shown))
 
 
-def objects_at(target):
-    """A function or a class itself, or the public ones of a module. A package's are those that it imports."""
+def public_members(target):
+    """The functions and classes of a module, and none of anything else. A package's are those that it imports."""
     if not target.is_module:
-        return [target]
-    members = [it for it in target.members.values() if not it.name.startswith("_") and it.name != "main"]
+        return []
+    members = [it for it in target.members.values() if not it.name.startswith("_")]
     if target.is_init_module:
         members = [it for it in members if it.is_alias and it.target_path.startswith("gazeprep.")]
     else:
@@ -129,6 +130,8 @@ def objects_at(target):
 
 def results_of(target, package, shown):
     """The classes that a function returns or that a class holds, at any depth. Each is added to `shown`."""
+    if target.is_module:
+        return
     members = [it for name, it in target.members.items() if not name.startswith("_") or name == "__call__"]
     for member in [target, *members]:
         annotation = getattr(member, "annotation", None)
@@ -144,7 +147,8 @@ def results_of(target, package, shown):
 
 
 def directive(target, label):
-    return f"::: {target.path}\n    options: {{toc_label: {label}}}"
+    members = ", members: false" if target.is_module else ""  # they have directives of their own
+    return f"::: {target.path}\n    options: {{toc_label: {label}{members}}}"
 
 
 def readers_page():
