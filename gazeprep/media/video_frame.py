@@ -1,6 +1,7 @@
 """A decoded video frame, of which only the wanted region is converted to RGB."""
 
 import math
+import threading
 from typing import Any
 
 import av
@@ -16,7 +17,9 @@ _CROPPABLE_FORMATS = ("yuv420p", "yuvj420p")
 _ALIGNMENT = 16  # of a region's corner, which keeps the resampler's grid for halving
 _SIDE_STEP = 64  # regions come in few sizes, since FFmpeg prepares anew for each
 _MOST_SIZES = 16
-_BT709, _UNTAGGED = 1, 2  # as H.273 numbers colour matrices
+_BT709, _UNTAGGED = 1, 2  # as H.273 numbers colour matrices, primaries and transfer curves
+_BT2020, _UNKNOWN_PRIMARIES, _HDR_CURVES = 9, (0, _UNTAGGED, 3), (16, 18)  # the curves are PQ and HLG
+_of_thread = threading.local()
 
 
 class Converter:
@@ -33,6 +36,8 @@ class Converter:
 
     def convert(self, frame: av.VideoFrame, bounds: Bounds) -> Decoded:
         """The frame's pixels within `bounds`, or more of them."""
+        if frame.color_trc in _HDR_CURVES:
+            return Decoded(_hdr_to_rgb(frame))
         if self._untagged_is_bt709 and frame.colorspace == _UNTAGGED:
             frame.colorspace = _BT709
         left, width = _span(bounds[0], bounds[2], frame.width)
@@ -76,6 +81,17 @@ class VideoFrame(Frame):
         if decoded.pixels.shape[1::-1] == self.header.stored_size:
             self._whole = decoded
         return decoded
+
+
+def _hdr_to_rgb(frame: av.VideoFrame) -> Array:
+    """An HDR frame as an ordinary camera would have recorded it. What is brighter than reference white is clipped."""
+    # FFmpeg takes seconds to prepare its colour table, so one reformatter serves all videos of a thread.
+    if not hasattr(_of_thread, "reformatter"):
+        _of_thread.reformatter = VideoReformatter()
+    if frame.color_primaries in _UNKNOWN_PRIMARIES:
+        frame.color_primaries = _BT2020
+    ordinary = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
+    return _of_thread.reformatter.reformat(frame, format="rgb24", threads=1, **ordinary).to_ndarray()
 
 
 def _span(low: float, high: float, side: int) -> tuple[int, int]:

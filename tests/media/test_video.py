@@ -36,7 +36,8 @@ def write(path, codec, options, stamps=range(FRAMES), **container_options):
     rng = np.random.default_rng(0)
     with av.open(str(path), "w", options=container_options) as container:
         stream = container.add_stream(codec, rate=30, options=dict(options))
-        stream.width, stream.height, stream.pix_fmt = 128, 64, "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 128, 64, "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number, stamp in enumerate(stamps):
             pixels = rng.integers(0, 255, (64, 128, 3), np.uint8)
             pixels[:32] = np.repeat(255 * (number >> np.arange(8) & 1), 16)[:, None]

@@ -5,6 +5,7 @@ import pytest
 from gazeprep.geometry import crop_warp
 from gazeprep.media.frame import ArrayFrame
 from gazeprep.media.ideal import IdealFrame
+from gazeprep.media.video import video_frames
 from gazeprep.media.video_frame import Converter, VideoFrame
 
 
@@ -43,3 +44,26 @@ def test_patches_from_a_region_equal_those_from_the_whole_frame(turned):
             ideal.occluded = np.array([*corner, *corner + side / 2]) if number % 2 else None
             patches += ideal.render([ideal.window(crop_warp(box, 32), (32, 32))])
         np.testing.assert_array_equal(*patches)
+
+
+def test_an_hdr_video_has_the_colours_of_an_ordinary_one(tmp_path):
+    """A skin tone is encoded as HLG by the formulas of BT.2100, with white at 203 of 1,000 nits (BT.2408)."""
+    colour, luma_weights = np.array([200, 150, 120]), np.array([0.2627, 0.678, 0.0593])
+    bt709_to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]])
+    shown = 0.203 * bt709_to_bt2020 @ (colour / 255) ** 2.4
+    scene = shown * (shown @ luma_weights) ** (1 / 1.2 - 1)
+    signal = np.where(scene < 1 / 12, np.sqrt(3 * scene), 0.17883277 * np.log(12 * scene - 0.28466892) + 0.55991073)
+    luma = signal @ luma_weights
+    codes = 64 + 876 * luma, 512 + 896 * (signal[2] - luma) / 1.8814, 512 + 896 * (signal[0] - luma) / 1.4746
+    frame = av.VideoFrame(64, 64, "yuv420p10le")
+    for plane, code in zip(frame.planes, codes, strict=True):
+        np.frombuffer(plane, np.uint16)[:] = round(code)
+    with av.open(str(tmp_path / "phone.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=30, options={"qp": "0"})
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 64, 64, "yuv420p10le"
+        for tagged in (encoder, frame):
+            tagged.colorspace, tagged.color_primaries, tagged.color_trc = 9, 9, 18
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    (read,) = video_frames(tmp_path / "phone.mp4", np.array([0]), 1, False)
+    assert read.decode().pixels[9, 9] == pytest.approx(colour, abs=4)
