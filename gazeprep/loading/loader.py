@@ -19,6 +19,7 @@ from gazeprep.errors import UsageError
 from gazeprep.loading.arguments import require_at_least
 from gazeprep.loading.batches import BatchDataset
 from gazeprep.loading.dataset import GazeDataset
+from gazeprep.loading.devices import usable_device
 from gazeprep.loading.draws import LOADER_PASS
 from gazeprep.loading.groups import Groups
 from gazeprep.loading.memory import Buffers, Transfer
@@ -115,7 +116,7 @@ class Loader:
             share = ShardSampler(dataset, rank=rank, num_replicas=num_replicas)
             count, parts = len(dataset), share.num_replicas  # type: ignore[arg-type]
             self.sampler = range(count * share.rank // parts, count * (share.rank + 1) // parts)
-        self.device = _resolve(device)
+        self.device = usable_device("cpu" if device is None else device)
         self._transfer = None if self.device.type == "cpu" else Transfer(self.device)
         self._buffers = Buffers(2 * (self.threads + prefetch + 1), pinned=self.device.type == "cuda")
         self._last_epochs = self._epochs_of_parts()
@@ -269,16 +270,3 @@ def _only_copies_small_images(dataset: Any) -> bool:
 def _default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MOST_DEFAULT_THREADS)
-
-
-def _resolve(name: str | torch.device | None) -> torch.device:
-    """The device, with a GPU's number: what "cuda" means differs between threads."""
-    try:
-        device = torch.device("cpu" if name is None else name)
-    except RuntimeError:
-        raise UsageError(f"device is {name!r}; give one that torch knows, such as cpu, cuda or cuda:1") from None
-    if device.type != "cuda":
-        return device
-    if (device.index or 0) >= torch.cuda.device_count():
-        raise UsageError(f"there is no {device}: torch sees {torch.cuda.device_count()} GPUs")
-    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device

@@ -50,6 +50,8 @@ class Transfer:
 
     def send(self, read: Callable[[], Any]) -> Any:
         """Read a batch and copy it, in any thread. The copy is complete on return, so its source may be used again."""
+        if self._device.type == "mps":  # which crashes if two threads use it, so `receive` makes the copy
+            return tree_map_only(torch.Tensor, torch.Tensor.contiguous, read())  # see `devices.image_layout`
         if self._stream is None:
             return tree_map_only(torch.Tensor, lambda it: it.to(self._device), read())
         with torch.cuda.device(self._device):  # a new thread would pin its memory through GPU 0
@@ -64,6 +66,9 @@ class Transfer:
 
     def receive(self, batch: Any) -> Any:
         """Hand over a batch in the caller's thread. Its memory must outlast the work that the caller queues on it."""
+        if self._device.type == "mps":
+            # It has no float64, and float32 would spoil a time stamp, so such tensors stay on the CPU.
+            return tree_map_only(torch.Tensor, lambda it: it if it.dtype == torch.float64 else it.to("mps"), batch)
         if self._stream is not None:
             for leaf in tree_leaves(batch):
                 if isinstance(leaf, torch.Tensor):

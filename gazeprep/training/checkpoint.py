@@ -11,6 +11,7 @@ import torch
 
 from gazeprep._util.paths import PathLike
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.loading.devices import image_layout
 from gazeprep.training.model import GazeModel
 from gazeprep.training.record import HEADER_KEY, MODEL_FILE, RESUME_FILE, Record, RunFile, RunLike, read_run
 
@@ -33,7 +34,7 @@ class Checkpoint(RunFile):
 
     def model(self, device: torch.device | str = "cpu") -> GazeModel:
         """The network on `device`, in evaluation mode. Its weights are read only once."""
-        return self._model.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        return self._model.to(device, memory_format=image_layout(device)).eval()  # type: ignore[call-overload]
 
     @cached_property
     def _model(self) -> GazeModel:

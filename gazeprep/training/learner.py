@@ -8,6 +8,7 @@ import torch.distributed
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from gazeprep.loading.devices import image_layout
 from gazeprep.training.checkpoint import Checkpoint, new_model
 from gazeprep.training.loss import angular_loss, geodesic_loss
 from gazeprep.training.record import Record
@@ -22,7 +23,7 @@ class Learner:
         self.settings, self.device, self.steps = record.settings, device, 0
         torch.manual_seed(self.settings.seed)
         model = resumed.model() if resumed else new_model(record, self.settings.pretrained)
-        self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.model = model.to(device, memory_format=image_layout(device)).train()  # type: ignore[call-overload]
         self.optimizer = torch.optim.Adam(self.model.parameters(), self.settings.lr, fused=device.type == "cuda")
         self._dtype = _dtype(self.settings.precision, device)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
@@ -86,6 +87,6 @@ class Learner:
 def _dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return getattr(torch, precision)
-    if device.type == "cpu":
+    if device.type != "cuda":
         return torch.float32
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16

@@ -13,6 +13,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from torch import Tensor, nn
 
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.loading.devices import image_layout
 
 log = logging.getLogger(__name__)
 GAZETR = "gazetr"
@@ -64,7 +65,7 @@ class GazeModel(nn.Module):
             images: RGB (B, 3, H, W). They are uint8, which crosses to the device fastest.
             to_rotation: Gives the rotations (B, 3, 3) that are nearest to matrices (B, 3, 3).
         """
-        pixels = (images.contiguous(memory_format=torch.channels_last) - self.mean) / self.std
+        pixels = (images.contiguous(memory_format=image_layout(images.device)) - self.mean) / self.std
         if pixels.shape[-1] != self.size:  # every size of a view shows the same part of the face
             pixels = nn.functional.interpolate(pixels, (self.size, self.size), mode="bilinear", antialias=True)
         features = self.backbone(pixels).float()
@@ -73,8 +74,11 @@ class GazeModel(nn.Module):
             values = self.last(features)
             pitch, yaw = values[:, 0], values[:, 1]
             gaze = -torch.stack([pitch.cos() * yaw.sin(), pitch.sin(), pitch.cos() * yaw.cos()], dim=1)
-            # The SVD raises on an overflow, which the loss should report instead.
-            head = to_rotation(values[:, 2:].nan_to_num(0, 0, 0).view(-1, 3, 3)) if self.head_pose else None
+            head = None
+            if self.head_pose:
+                # The SVD raises on an overflow, which the loss should report instead. mps has no SVD of its own.
+                matrices = values[:, 2:].nan_to_num(0, 0, 0).view(-1, 3, 3)
+                head = to_rotation(matrices.cpu()).to("mps") if matrices.is_mps else to_rotation(matrices)
         return ModelOutput(gaze, head, features)
 
 

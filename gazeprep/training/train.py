@@ -87,9 +87,9 @@ def train(stores: StoreLike | Sequence[StoreLike], out: PathLike, *, progress: b
         GazeprepError: The selection has no training rows, the folder holds another run, or training diverged.
     """
     options = TrainOptions.of(given)
+    folder, target = Path(out).expanduser().resolve(), choose_device(options.device)
     samples = training_set(open_stores(stores), options)
     record = describe_run(samples, options)
-    folder, target = Path(out).expanduser().resolve(), choose_device(options.device)
 
     with (
         _process_group(target) as rank,
