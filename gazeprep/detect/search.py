@@ -1,4 +1,8 @@
-"""Which of the faces in a frame is the subject. Annotations choose and reject; they never move a box."""
+"""Finding the faces in a frame, and which of them is the subject. Annotations choose and reject; they never move a box.
+
+The whole frame is shown to the detector at each of `INPUT_SIDES` in turn, since small inputs are much cheaper. A face
+that was small there is then detected again in a window about it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,8 +21,7 @@ _LARGE_ENOUGH, _CLOSE_FACE, _CLOSE_INPUT = 52, 64, 128
 _CLEAR_FACE = 20  # input pixels; an input that shows a face this large also shows those of half its size
 _FOLLOWED_FACE, _FOLLOWING_INPUT = 42, 64  # a face whose place is known needs less room about it
 _FOLLOWED_SCORE = 0.3  # and less proof, or one near the limit would be lost and searched for in every frame
-# The first decoding assumes that the face spans this much of the shorter side; a smaller one costs a second.
-_USUAL_FACE = 0.32
+_USUAL_FACE = 0.32  # of the frame's shorter side
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def find_subject(
     Returns:
         The face, or why there is none: `NO_FACE`, `WRONG_FACE` or `AMBIGUOUS_FACE`.
     """
-    shrink = _USUAL_FACE * min(ideal.size) / face_pixels
+    shrink = _first_shrink(ideal, face_pixels)
     failure = Status.NO_FACE
     if expected is None and labelled and len(without_duplicates(_all_faces(detector, ideal, shrink))) > 1:
         return Status.AMBIGUOUS_FACE
@@ -85,7 +88,7 @@ def find_faces(
     Yields:
         The other faces. If none was known, the first is the one that `find_subject` gives without annotations.
     """
-    shrink = _USUAL_FACE * min(ideal.size) / face_pixels
+    shrink = _first_shrink(ideal, face_pixels)
     found = list(known)
     for side in INPUT_SIDES:
         if found and INPUT_SIDES[0] < side < least_input:
@@ -105,6 +108,11 @@ def find_again(detector: Detector, ideal: IdealFrame, expected: Detection) -> De
     side = min(round(_FOLLOWED_FACE * max(ideal.size) / expected.side), INPUT_SIDES[-1])
     faces = detector.detect_around(ideal, expected, side, _FOLLOWING_INPUT, _FOLLOWED_SCORE)
     return next((face for face in faces if overlap(face.bbox, expected.bbox) > 0.5), None)
+
+
+def _first_shrink(ideal: IdealFrame, face_pixels: float) -> float:
+    """By how much decoding may reduce the frame if the face has the usual size. For a smaller one it is repeated."""
+    return _USUAL_FACE * min(ideal.size) / face_pixels
 
 
 def _all_faces(detector: Detector, ideal: IdealFrame, shrink: float) -> list[Detection]:

@@ -13,6 +13,7 @@ from gazeprep.status import Status
 
 Bounds = tuple[float, float, float, float]  # left, top, right and bottom, in stored pixels at full size
 WHOLE: Bounds = (0, 0, math.inf, math.inf)
+HEADROOM = 1.2  # a reduced decoding must be this much finer than a patch, or interpolating it would blur
 _SHAPE_TOLERANCE = 0.01  # encoders round a scaled frame to even sides
 
 

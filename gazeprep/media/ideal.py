@@ -119,7 +119,7 @@ class IdealFrame:
         return bounds[0] >= 0 and bounds[1] >= 0 and bounds[2] <= width and bounds[3] <= height
 
     def render(self, windows: Sequence[Window], shrink: float = math.inf) -> list[Array]:
-        """Render patches, from one decoding that is fine enough for all of them.
+        """Render patches, decoding the picture once, at a resolution that suffices for all of them.
 
         Args:
             windows: Where each patch looks; at least one.

@@ -13,7 +13,7 @@ from PIL import Image
 
 from gazeprep._util.arrays import Array
 from gazeprep.media.depth import FULL_DEPTH, to_8_bits
-from gazeprep.media.frame import WHOLE, ArrayFrame, Bounds, Decoded, Frame
+from gazeprep.media.frame import HEADROOM, WHOLE, ArrayFrame, Bounds, Decoded, Frame
 from gazeprep.media.headers import Header, MediaError, picture_header
 from gazeprep.status import Status
 
@@ -21,7 +21,6 @@ _BASELINE_FRAME, _START_OF_SCAN = (0xC0, 0xC1), 0xDA
 _END_OF_IMAGE = b"\xff\xd9"
 _SEGMENT = re.compile(rb"\xff[^\x00\x01\xd0-\xd9\xff]")  # a marker that a length follows
 _FILL = 128  # the grey of blocks that have no data
-_HEADROOM = 1.2  # interpolating a picture that is only just as fine as the patch blurs it
 
 
 def picture_frame(data: bytearray, turned: bool, bit_depth: int = FULL_DEPTH) -> Frame:
@@ -73,7 +72,7 @@ class JpegFrame(Frame):
     def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """See `Frame.decode`. The last result is reused if it is fine enough and reaches far enough down."""
         width, height = self.header.stored_size
-        usable = [factor for factor in (2, 4, 8) if factor * _HEADROOM <= shrink and width >= 8 * factor]
+        usable = [factor for factor in (2, 4, 8) if factor * HEADROOM <= shrink and width >= 8 * factor]
         factor = max(usable, default=1)
         rows = min(height, 16 * max(math.ceil(min(bounds[3], height) / 16), 1))
         last = self._decoded

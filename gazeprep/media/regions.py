@@ -7,13 +7,12 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep.geometry import transform_pixels
-from gazeprep.media.frame import WHOLE, ArrayFrame, Bounds, Decoded, Frame
+from gazeprep.media.frame import HEADROOM, WHOLE, ArrayFrame, Bounds, Decoded, Frame
 from gazeprep.media.headers import Header
 from gazeprep.media.ideal import Window
 from gazeprep.media.tiles import TiledJpeg
 
 LEAST_DETAIL = 0.85  # a reduced region must have at least this many pixels across each pixel of a patch
-_HEADROOM = 1.2  # as for whole JPEGs
 
 
 class PartialFrame(Frame):
@@ -54,7 +53,7 @@ class RegionFrame(PartialFrame):
         if x1 >= x2 or y1 >= y2:
             return Decoded(np.empty((0, 0, 3), np.uint8))
         if isinstance(self._image, TiledJpeg):
-            further = max((n for n in (2, 4, 8) if n * factor * _HEADROOM <= shrink), default=1)
+            further = max((n for n in (2, 4, 8) if n * factor * HEADROOM <= shrink), default=1)
             box = (
                 max(int(x1) - 2, 0),
                 max(int(y1) - 2, 0),

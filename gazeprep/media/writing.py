@@ -23,7 +23,7 @@ _CODEC_OPTIONS = {
 def write_jpeg(
     path: Path, frame: Array, quality: int, subsampling: str = "420", orientation: int | None = None
 ) -> None:
-    """`orientation` is written as the EXIF tag; the pixels are stored as given."""
+    """Write RGB uint8 pixels (height, width, 3) as they are, with any `orientation` as the EXIF tag."""
     data = simplejpeg.encode_jpeg(frame, quality, "RGB", subsampling)
     if orientation is not None:
         exif = b"Exif\0\0II" + struct.pack("<HIHHHIII", 42, 8, 1, 0x0112, 3, 1, orientation, 0)

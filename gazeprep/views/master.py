@@ -98,7 +98,7 @@ def _render_raw(ideal: IdealFrame, warp: Array, size: tuple[int, int], factor: f
     """Render a part of the upright picture, with its lens as it is."""
     raw = IdealFrame(ideal.frame, ideal.K, np.zeros_like(ideal.lens), black_outside=False)
     window = raw.window(warp, size)
-    # Patches are taken from a decoding that is finer than they are. This one may be the decoding itself.
+    # `Frame.decode` keeps its result finer than a patch, by HEADROOM. A master may be that result itself.
     as_decoded = 1.25 * factor
     if factor in (2, 4, 8) and ideal.frame.decode(as_decoded, window.bounds).factor == factor:
         window = replace(window, shrink=as_decoded)
