@@ -12,8 +12,8 @@ class DetectorKind:
 
     Attributes:
         description: What it is, for help texts.
-        loader: The function, as "module:name", that makes a `Detector` from a pack of weights. None if faces come
-            from the annotations, and nothing is detected.
+        loader: The class or function, as "module:name", that makes a `Detector` from a pack of weights and a GPU's
+            number, which is None for the CPU. None if faces come from the annotations, and nothing is detected.
         needs_pack: Whether its weights are an InsightFace pack. If not, the loader is given None.
     """
 
@@ -24,5 +24,5 @@ class DetectorKind:
 
 DETECTORS = {
     "gt": DetectorKind("the annotations"),
-    "insightface": DetectorKind("InsightFace", "gazeprep.detect.models:load_models", needs_pack=True),
+    "insightface": DetectorKind("InsightFace", "gazeprep.detect.models:InsightFace", needs_pack=True),
 }

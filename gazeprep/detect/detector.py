@@ -1,7 +1,9 @@
 """What the search and the cutter need of a face detector."""
 
 import pkgutil
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Protocol
 
 from gazeprep._util.arrays import Array
@@ -39,13 +41,7 @@ class Detection:
 
 
 class Detector(Protocol):
-    """Finds faces and their landmarks in an ideal frame.
-
-    Attributes:
-        device: What it runs on, in words for the build's log.
-    """
-
-    device: str
+    """Finds faces and their landmarks in an ideal frame."""
 
     def detect_whole(self, ideal: IdealFrame, longest_side: int, shrink: float) -> list[Detection]:
         """Find the faces in the whole frame.
@@ -73,7 +69,18 @@ class Detector(Protocol):
         """InsightFace's 106 points (106, 2) for the face in a box (4,), all in ideal-frame pixels."""
 
 
-def load_detector(name: str, pack: object) -> Detector | None:
-    """Start the detector `name` of `DETECTORS` with a pack of its weights. None for `gt`, which detects nothing."""
+@lru_cache(maxsize=2)
+def load_detector(name: str, pack: Hashable, gpu: int | None) -> Detector:
+    """Start a detector, once in each process.
+
+    Args:
+        name: One of `DETECTORS` that has a loader.
+        pack: Its weights.
+        gpu: The number of the GPU to run on, or None for the CPU.
+
+    Raises:
+        GpuError: That GPU cannot be used.
+    """
     loader = DETECTORS[name].loader
-    return pkgutil.resolve_name(loader)(pack) if loader else None
+    assert loader, f"{name} detects nothing"
+    return pkgutil.resolve_name(loader)(pack, gpu)

@@ -1,43 +1,44 @@
 """InsightFace's networks, run on small renderings of the ideal frame."""
 
 import math
-from functools import lru_cache
+from typing import Any
 
 import cv2
 import numpy as np
+import onnxruntime
+from insightface.app.common import Face
+from insightface.model_zoo.landmark import Landmark
+from insightface.model_zoo.scrfd import SCRFD
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.onnx_sessions import gpu_errors, start_session
 from gazeprep.detect.detector import LEAST_SCORE, Detection
 from gazeprep.detect.packs import Pack
 from gazeprep.geometry import crop_warp, resize_warp, square_box, transform_pixels
 from gazeprep.media.ideal import IdealFrame
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _LANDMARK_INPUT, _LANDMARK_CONTEXT = 192, 1.5  # the 106-point model sees 1.5 boxes at 192 px
 _GRID = 32  # input pixels per cell of the detector's coarsest output
+_MOST_GPU_SESSIONS = 8  # the input sizes of upright and of sideways frames, and the two windows
 
 
 class InsightFace:
     """A `Detector` made of a pack's SCRFD detector and, if the pack has it loaded, its 106-point model.
 
-    It uses one CPU thread, or CUDA where ONNX Runtime has it.
+    Args:
+        pack: The weights.
+        gpu: The number of the GPU to run on, or None for one thread of the CPU.
+
+    Raises:
+        GpuError: That GPU cannot be used.
     """
 
-    def __init__(self, pack: Pack):
-        import onnxruntime
-        from insightface.model_zoo import get_model
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 3
-        has_cuda = _CUDA in onnxruntime.get_available_providers()
-        providers = [_CUDA, _CPU] if has_cuda else [_CPU]
-        self._detector = get_model(str(pack.detector), providers=providers, sess_options=options)
-        self._detector.prepare(0, det_thresh=LEAST_SCORE)
+    def __init__(self, pack: Pack, gpu: int | None = None):
+        self._pack, self._gpu = pack, gpu
+        self._detector = self._start_detector()
+        self._detectors_by_size: dict[tuple[int, int], SCRFD] = {}
         if pack.landmarks:
-            self._landmarks = get_model(str(pack.landmarks), providers=providers, sess_options=options)
-        # ONNX Runtime falls back to the CPU without a word, so ask the session what it got.
-        self.device = describe_device(self._detector.session.get_providers()[0], has_cuda)
+            self._landmarks = Landmark(str(pack.landmarks), self._start_session(str(pack.landmarks)))
 
     def detect_whole(self, ideal: IdealFrame, longest_side: int, shrink: float) -> list[Detection]:
         """The faces in the whole frame, shown `longest_side` pixels long. See `Detector.detect_whole`."""
@@ -58,20 +59,21 @@ class InsightFace:
 
     def landmarks(self, ideal: IdealFrame, bbox: Array) -> Array:
         """The 106 points (106, 2) of the face in a box (4,), all in ideal-frame pixels."""
-        from insightface.app.common import Face
-
         square, outward = square_box(bbox), np.array([-1, -1, 1, 1])
         warp = crop_warp(square + (_LANDMARK_CONTEXT - 1) / 2 * (square[2] - square[0]) * outward, _LANDMARK_INPUT)
         picture = _render_bgr(ideal, warp, (_LANDMARK_INPUT, _LANDMARK_INPUT), math.inf)
         # Stated about the middle of the input, this box makes insightface's own warp the identity.
         face = Face(bbox=_LANDMARK_INPUT / 2 * (1 + outward / _LANDMARK_CONTEXT))
-        return transform_pixels(self._landmarks.get(picture, face).astype(float), np.linalg.inv(warp))
+        with gpu_errors(self._gpu):
+            points = self._landmarks.get(picture, face)
+        return transform_pixels(points.astype(float), np.linalg.inv(warp))
 
     def _detect(
         self, ideal: IdealFrame, warp: Array, size: tuple[int, int], shrink: float, least_score: float
     ) -> list[Detection]:
         picture = _render_bgr(ideal, warp, size, shrink)
-        boxes, keypoints = self._detector.detect(picture, input_size=size, det_thresh=least_score)
+        with gpu_errors(self._gpu):
+            boxes, keypoints = self._detector_for(size).detect(picture, input_size=size, det_thresh=least_score)
         scale, shift = warp[0, 0], warp[:2, 2]
         # Boxes count from the picture's edge, half a pixel before the first pixel's centre.
         return [
@@ -84,20 +86,26 @@ class InsightFace:
             for box, points in zip(boxes.astype(float), keypoints.astype(float), strict=True)
         ]
 
+    def _detector_for(self, size: tuple[int, int]) -> SCRFD:
+        """On a GPU, a session plans anew whenever its input changes size, so the first few sizes each get their own.
 
-@lru_cache(maxsize=2)
-def load_models(pack: Pack) -> InsightFace:
-    """Start a pack's networks, once in each process."""
-    return InsightFace(pack)
+        Padding the inputs to a few sizes would do that too, but the boxes would then differ from the CPU's.
+        """
+        by_size = self._detectors_by_size
+        if self._gpu is not None and size not in by_size and len(by_size) < _MOST_GPU_SESSIONS:
+            by_size[size] = self._start_detector()
+        return by_size.get(size, self._detector)
 
+    def _start_detector(self) -> SCRFD:
+        # By default, insightface keeps a further session for every input size, without limit.
+        path = str(self._pack.detector)
+        return SCRFD(path, self._start_session(path), static_shape_sessions=False)
 
-def describe_device(provider: str, has_cuda: bool) -> str:
-    """Words for the log, from the ONNX Runtime provider that a session got and whether CUDA's is installed."""
-    if provider == _CUDA:
-        return "CUDA"
-    if has_cuda:
-        return "CPU (onnxruntime-gpu is installed, but CUDA did not start)"
-    return "CPU (for CUDA, replace onnxruntime with onnxruntime-gpu)"
+    def _start_session(self, path: str) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3  # the files state the output sizes for 640 px, and any other draws a warning
+        return start_session(path, options, self._gpu)
 
 
 def _render_bgr(ideal: IdealFrame, warp: Array, size: tuple[int, int], shrink: float) -> Array:

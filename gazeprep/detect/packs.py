@@ -1,23 +1,24 @@
 """InsightFace model packs: fetching one, and finding its models."""
 
-import contextlib
 import hashlib
 import logging
 import os
 import re
-import sys
 import zipfile
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gazeprep._util.durable import publish
 from gazeprep._util.outputs import output_folder
+from gazeprep._util.progress import progress_bar
 from gazeprep.detector_table import DETECTORS
 from gazeprep.errors import GazeprepError
 from gazeprep.options import DEFAULT_PACK
 from gazeprep.recipe import Recipe
 
 log = logging.getLogger(__name__)
+_STALL_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,20 @@ class Pack:
 
 
 def fetch(pack: str | os.PathLike[str] = DEFAULT_PACK) -> Path:
-    """The folder of a pack, given as a folder or by name. A named pack is downloaded once, whole or not at all."""
+    """Download a pack of InsightFace's models, unless it is there already. It arrives whole or not at all.
+
+    Builds do this by themselves, so call it only to prepare a machine that has no network. Packs are kept in
+    `$INSIGHTFACE_HOME/models`, or else in `~/.insightface/models`. The weights are for non-commercial research only.
+
+    Args:
+        pack: The pack's name. A folder is returned as it is.
+
+    Returns:
+        The pack's folder.
+
+    Raises:
+        GazeprepError: The download failed, or stalled for 30 seconds.
+    """
     if Path(pack).expanduser().is_dir():
         return Path(pack).expanduser().resolve()
     name = str(pack)
@@ -47,14 +61,24 @@ def fetch(pack: str | os.PathLike[str] = DEFAULT_PACK) -> Path:
 
 
 def _download(name: str, folder: Path, scratch: Path) -> Path:
-    """insightface takes any existing folder for a complete one, so it unpacks in `scratch`."""
-    from insightface.utils import storage
+    """Unpack a pack in `scratch`, and return its folder. insightface's own download would wait for ever on a stall."""
+    import requests
+    from insightface.utils.storage import model_zoo_download_url
 
     log.info("Downloading %s. InsightFace's weights are for non-commercial research only.", name)
+    archive, unpacked = scratch / f"{name}.zip", scratch / name
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            return Path(storage.download("models", name, root=str(scratch)))
-    except (OSError, RuntimeError, zipfile.BadZipFile) as error:
+        with requests.get(model_zoo_download_url(archive.name), stream=True, timeout=_STALL_SECONDS) as response:
+            response.raise_for_status()
+            size = int(response.headers.get("Content-Length", 0)) or None
+            with archive.open("wb") as file, progress_bar(name, size, "B") as bar:
+                for chunk in response.iter_content(2**16):
+                    bar.update(file.write(chunk))
+        unpacked.mkdir()
+        with zipfile.ZipFile(archive) as zipped:
+            zipped.extractall(unpacked)
+        return unpacked
+    except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise GazeprepError(
             f"could not download the InsightFace pack {name} ({type(error).__name__}). Run `gazeprep fetch {name}` "
             f"where there is a network and copy it to {folder}, or give --detector-model a pack's folder."
@@ -70,7 +94,7 @@ def with_pack(recipe: Recipe, pack: str | os.PathLike[str]) -> tuple[Recipe, Pac
 
 
 def load_pack(pack: str | os.PathLike[str], with_landmarks: bool) -> Pack:
-    """Tell the models apart by their outputs, as insightface does, but without starting each of them."""
+    """Find a pack's detector and, if wanted, its 106-point model. They are told by their outputs, and not started."""
     import onnx
     from google.protobuf.message import DecodeError
 

@@ -21,6 +21,7 @@ from gazeprep.pipeline.planner import Planner
 from gazeprep.pipeline.stamps import reader_hints
 from gazeprep.pipeline.survey import index_packed_subjects
 from gazeprep.pipeline.update import Update
+from gazeprep.pipeline.worker_detector import WorkerDetector
 from gazeprep.recipe import Recipe
 from gazeprep.sharing.diff import diff
 from gazeprep.status import Status
@@ -64,6 +65,9 @@ def build(
     options = BuildOptions.of(given, others=dataset_options())
     release, recipe = _open(dataset, raw, given)
     recipe, pack = with_pack(recipe, options.detector_model)
+    detector = WorkerDetector(recipe.detector, pack, options.device) if recipe.detects else None
+    if not detector and options.device.startswith("cuda"):
+        log.warning("--device has no effect here: only a detector uses a GPU, and this build has none")
     path = Path(out).expanduser().resolve() if out else default_path(recipe, release.own_data)
 
     if release.is_partial and not release.patch_size and path.is_relative_to(release.root):
@@ -80,13 +84,15 @@ def build(
         with connect(options.workers, options.scheduler) as cluster:
             written = workspace.folder if destination.is_writable else path
             cluster.require([on_disk(release.root), written, *([pack.detector] if pack else [])])
+            if detector:
+                detector.require_gpu(cluster)
             if release.packed_subjects():
                 index_packed_subjects(cluster, release, progress)
                 if needs_sources:
                     _require_sources(release)
             planner = Planner(cluster, release, destination, options, progress)
             plan = planner.plan(recipe, [] if out or options.overwrite else relatives(path, recipe))
-            Update(destination, cluster, plan, release.origin, progress, release, pack).run()
+            Update(destination, cluster, plan, release.origin, progress, release, detector).run()
             if plan.is_packed:  # workers that outlive the build hold their last subjects
                 cluster.on_each(close_archives)
         card = info(path)

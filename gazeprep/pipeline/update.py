@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from gazeprep import __version__
 from gazeprep._util.progress import in_bytes, progress_bar
 from gazeprep.datasets.release import Release
-from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
 from gazeprep.pipeline.assembly import Assembly
 from gazeprep.pipeline.cluster import Workers
@@ -23,7 +22,8 @@ from gazeprep.pipeline.losses import require_no_spoilt_rows
 from gazeprep.pipeline.plan import NONE, Action, Donor, Plan
 from gazeprep.pipeline.reuse import is_whole_shard, same_pixels
 from gazeprep.pipeline.tasks import divide
-from gazeprep.pipeline.worker import Job, detector_device, write_shards
+from gazeprep.pipeline.worker import Job, write_shards
+from gazeprep.pipeline.worker_detector import WorkerDetector
 from gazeprep.problems import Log
 from gazeprep.status import Status
 from gazeprep.store.attributes import Attributes
@@ -48,7 +48,7 @@ class Update:
         origin: The raw data or the store that they come from, if that is known.
         progress: Whether to show a bar.
         release: The raw data, if any row is to be decoded or relabelled.
-        pack: The detector's models, if the recipe has one.
+        detector: The detector, if the recipe has one.
     """
 
     def __init__(
@@ -59,11 +59,11 @@ class Update:
         origin: Path | None,
         progress: bool,
         release: Release | None = None,
-        pack: Pack | None = None,
+        detector: WorkerDetector | None = None,
     ):
         plan.chosen_shard_size = destination.options.shard_size
         self._destination, self._workers, self._plan = destination, workers, plan
-        self._origin, self._progress, self._release, self._pack = origin, progress, release, pack
+        self._origin, self._progress, self._release, self._detector = origin, progress, release, detector
 
     def run(self) -> None:
         """Write the store unless it is up to date, and say what changed."""
@@ -121,14 +121,14 @@ class Update:
         if not destination.is_writable:
             raise GazeprepError(f"{destination.path} needs an update, but its folder is read-only")
         self._require_space()
-        if self._release and self._pack and plan.recipe.fits_pose and (plan.rows["action"] == Action.DECODE).any():
-            require_small_gaps(self._workers, plan, self._release, self._pack, workspace.scratch.name)
+        if self._release and self._detector and plan.recipe.fits_pose and (plan.rows["action"] == Action.DECODE).any():
+            require_small_gaps(self._workers, plan, self._release, self._detector, workspace.scratch.name)
         target, records = destination.target(), workspace.records(attrs.id)
         create_store(target, attrs, workspace.scratch)
         records.mkdir()
         donors = [donor.store.path for donor in plan.donors]
         places = (target, records, workspace.scratch)
-        self._run_tasks(Job(plan.recipe, attrs.labels, self._release, self._pack, donors, plan.shard_size, *places))
+        self._run_tasks(Job(plan.recipe, attrs.labels, self._release, self._detector, donors, plan.shard_size, *places))
 
         assembly = Assembly(target, attrs, records)
         if assembly.outcomes[Status.NOT_WRITTEN]:
@@ -175,10 +175,8 @@ class Update:
         fresh = np.count_nonzero(plan.rows["action"] == Action.DECODE)
         parts = {"to decode from the raw data": fresh, "to reuse from an existing store": rows - fresh}
         log.info("Writing %d rows: %s.", rows, ", ".join(f"{count} {what}" for what, count in parts.items() if count))
-        if self._pack and fresh:
-            for device in sorted(set(self._workers.on_each(detector_device, job))):
-                level = logging.WARNING if "did not start" in device else logging.INFO
-                log.log(level, "The detector (%s) runs on %s.", self._pack.name, device)
+        if self._detector and fresh:
+            self._detector.log_devices(self._workers)
         seconds = waiting = 0.0
         with progress_bar("building", rows, "samples", self._progress, lasting=True) as bar:
             for index, effort in self._workers.map(write_shards, job, tasks):

@@ -17,8 +17,6 @@ from gazeprep._util.durable import publish
 from gazeprep.datasets.frames import FrameReader
 from gazeprep.datasets.release import Release
 from gazeprep.datasets.table import Table
-from gazeprep.detect.detector import load_detector
-from gazeprep.detect.packs import Pack
 from gazeprep.errors import GazeprepError
 from gazeprep.media.tiles import encode_tiled
 from gazeprep.pipeline.plan import Action
@@ -26,6 +24,7 @@ from gazeprep.pipeline.records import record_path, write_record
 from gazeprep.pipeline.reuse import is_whole_shard
 from gazeprep.pipeline.survey import require_present
 from gazeprep.pipeline.tasks import Task
+from gazeprep.pipeline.worker_detector import WorkerDetector
 from gazeprep.recipe import Recipe
 from gazeprep.status import Status
 from gazeprep.store.codecs import JPEG_QUALITY, encode_image, seal, sealed_crc
@@ -47,7 +46,7 @@ class Job:
     recipe: Recipe
     columns: dict[str, Column]
     release: Release | None
-    pack: Pack | None
+    detector: WorkerDetector | None
     donors: list[Path]
     shard_size: int
     target: Path
@@ -60,13 +59,7 @@ class Effort:
     """What a task cost."""
 
     seconds: float
-    waiting: float  # of these, for the disk
-
-
-def detector_device(job: Job) -> str:
-    """Load the job's detector on this worker, and say where it runs."""
-    detector = load_detector(job.recipe.detector, job.pack)
-    return detector.device if detector else ""
+    waiting: float  # how many of these seconds were spent waiting for the disk
 
 
 def read_content(shared: tuple[Release, str], task: Task) -> Array:
@@ -120,7 +113,7 @@ class _TaskWriter:
         if job.release is None or not len(rows):
             return
         table = task.table(job.release, rows, job.scratch.name)
-        cutter = Cutter(table, job.recipe, load_detector(job.recipe.detector, job.pack))
+        cutter = Cutter(table, job.recipe, job.detector.load() if job.detector else None)
         self._annotate(rows, table, cutter.table)
         self.frames = job.release.frames(table)
         checked = None

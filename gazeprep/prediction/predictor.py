@@ -105,6 +105,7 @@ class Predictor:
             follow=follow,
             small_faces=small_faces,
             force=force,
+            device=device,
         )
         self._screen = None if screen is None else _screen_matrix(screen)
         self.network = _load_network(file, device)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.onnx_sessions import GpuError, wanted_gpu
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.table import Table
 from gazeprep.detect.detector import Detection, Detector, load_detector
@@ -122,6 +123,7 @@ class Preprocessor:
         follow: bool,
         small_faces: bool,
         force: bool,
+        device: str | None,
     ):
         views = source.recipe.views if isinstance(source, Store) else (source.record.preprocessing.view,)
         if views[0] not in FACE_VIEWS:
@@ -141,6 +143,7 @@ class Preprocessor:
         self.recipe = recipe.canonical()
         self.intrinsics, self._pack = intrinsics, options.detector_model
         self._follow, self._small_faces, self._force = follow, small_faces, force
+        self._gpu = None if device == "mps" else wanted_gpu(device)
         self._tracker = self.new_tracker()
         self._cutters: dict[tuple[int, int], Cutter] = {}  # for the last frame's size
         self._has_seen_colours = False
@@ -159,6 +162,7 @@ class Preprocessor:
         follow: bool = True,
         small_faces: bool = False,
         force: bool = False,
+        device: str | None = None,
     ) -> Self:
         """Make a preprocessor for patches like those of a store or a run, without any box noise, occlusion or margin.
 
@@ -186,6 +190,8 @@ class Preprocessor:
                 face found shows clearly. It may then miss a face that is less than half as large as all others, or one
                 that is hard to detect, as at the picture's edge.
             force: Accept a detector whose patches are not framed like the source's.
+            device: Where the detector runs: "cpu", "cuda" or "cuda:N". By default it uses a GPU if `onnxruntime-gpu` is
+                installed. If that GPU cannot be used, it runs on the CPU, with a warning. With "mps" it uses the CPU.
 
         Returns:
             The preprocessor. It loads the face detector when that is first needed.
@@ -194,7 +200,7 @@ class Preprocessor:
             GazeprepError: The source cannot be read, or the camera is not plausible.
         """
         intrinsics = Intrinsics(K, fov, calibration)
-        return cls(_open(source), intrinsics, view, detector_model, landmarks, follow, small_faces, force)
+        return cls(_open(source), intrinsics, view, detector_model, landmarks, follow, small_faces, force, device)
 
     def __call__(self, rgb: Array, bbox: ArrayLike | None = None, *, time: float | None = None) -> list[CutFace]:
         """Cut the faces of one frame.
@@ -258,9 +264,11 @@ class Preprocessor:
         if not self._force:
             what = f"a patch from the face detector {recipe.detector_model}"
             self._reference.require_alike(Preprocessing.of(recipe, self._face_view), what)
-        detector = load_detector(recipe.detector, pack)
-        assert detector is not None
-        return detector
+        try:
+            return load_detector(recipe.detector, pack, self._gpu)
+        except GpuError as error:  # no error, as the usual installation has CUDA for torch's model but not for this
+            log.warning("the detector falls back to the CPU, since %s", error)
+            return load_detector(recipe.detector, pack, None)
 
     def cut_frame(
         self, cutter: Cutter, frame: Frame, tracker: Tracker, time: float

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench import baselines
 from bench.harness import Bench, Table
-from gazeprep.detect.models import load_models
+from gazeprep.detect.models import InsightFace
 from gazeprep.detect.packs import load_pack
 from gazeprep.detect.search import find_faces, overlap
 from gazeprep.geometry import pitchyaw_to_head
@@ -85,7 +85,7 @@ def run(bench: Bench) -> Iterator[Table]:
         yield table
 
     table = Table("Boxes against the stock 640 px run", ["Faces", "Stock finds", "gazeprep finds", "Median IoU"])
-    stock, models = baselines.stock_detector(bench.pack, det_size=(640, 640)), load_models(load_pack(bench.pack, False))
+    stock, models = baselines.stock_detector(bench.pack, det_size=(640, 640)), InsightFace(load_pack(bench.pack, False))
     for name, frames, several in pictures(bench):
         found, overlaps = 0, []
         for frame in frames:

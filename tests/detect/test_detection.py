@@ -1,6 +1,7 @@
 import functools
 import http.server
 import shutil
+import socket
 import threading
 from dataclasses import replace
 
@@ -11,7 +12,6 @@ from scipy.spatial.transform import Rotation
 
 import gazeprep
 from gazeprep.detect.detector import load_detector
-from gazeprep.detect.models import describe_device
 from gazeprep.detect.packs import load_pack
 from gazeprep.detect.search import ExpectedFace, find_faces, find_subject, overlap
 from gazeprep.errors import GazeprepError
@@ -33,7 +33,7 @@ def ideal(bgr):
 
 @pytest.fixture(scope="module")
 def models(detector_pack):
-    return load_detector("insightface", load_pack(detector_pack, with_landmarks=False))
+    return load_detector("insightface", load_pack(detector_pack, with_landmarks=False), None)
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,6 @@ def test_a_pack_without_landmarks_says_what_to_do(releases, run_build, detector_
 
 
 def test_only_a_real_detector_fits_a_pose_and_only_where_it_is_needed():
-    assert load_detector("gt", None) is None
     assert not Recipe("mpii", mode="both").fits_pose
     crops = Recipe("mpii", mode="crop", detector="insightface")
     assert not crops.fits_pose
@@ -160,10 +159,24 @@ def test_only_a_real_detector_fits_a_pose_and_only_where_it_is_needed():
         assert replace(crops, **change).fits_pose
 
 
-def test_a_fall_to_the_cpu_is_told_apart():
-    assert describe_device("CUDAExecutionProvider", True) == "CUDA"
-    assert "did not start" in describe_device("CPUExecutionProvider", True)
-    assert "did not start" not in describe_device("CPUExecutionProvider", False)
+def test_pictures_of_many_shapes_share_one_session(models):
+    for height in range(40, 200, 32):
+        models.detect_whole(ideal(np.zeros((height, 192, 3), np.uint8)), 192, 1)
+    sessions = models._detector.resolution_sessions
+    assert len(sessions) >= 5 and len(set(map(id, sessions.values()))) == 1
+
+
+def test_a_download_that_stalls_ends_and_frees_the_lock(tmp_path, monkeypatch):
+    from insightface.utils import storage
+
+    monkeypatch.setattr("gazeprep.detect.packs._STALL_SECONDS", 0.05)
+    monkeypatch.setenv("INSIGHTFACE_HOME", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setattr(storage, "MODEL_ZOO_RELEASE_DOWNLOAD_URL", f"http://127.0.0.1:{silent.getsockname()[1]}/")
+        for _ in range(2):
+            with pytest.raises(GazeprepError, match="ReadTimeout"):
+                gazeprep.fetch("stalled")
+    assert not (tmp_path / "models" / "stalled").exists()
 
 
 def test_fetch_downloads_once_and_never_leaves_half_a_pack(detector_pack, tmp_path, monkeypatch):
