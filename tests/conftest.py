@@ -16,6 +16,12 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 def pytest_addoption(parser):
     parser.addoption("--histories", type=int, default=3, help="How many histories the cache's state machine tries.")
+    parser.addoption("--device", help="Run the tests marked gpu on this device: cuda, mps, or cpu to rehearse them.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not item.config.getoption("--device"):
+        pytest.skip("needs a GPU: run scripts/check-gpu")
 
 
 @pytest.fixture(scope="session")

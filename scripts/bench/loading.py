@@ -1,4 +1,4 @@
-"""The Loader beside FFCV, WebDataset and HDF5; its threads; a network fed by it; and what the JPEG codec costs."""
+"""The Loader beside FFCV, WebDataset and HDF5; its threads; and what the JPEG codec costs."""
 
 import csv
 import itertools
@@ -139,42 +139,6 @@ def _loaders(bench: Bench) -> Iterator[Table]:
     yield threads
 
 
-def _resnet(bench: Bench) -> Table:
-    """A plain loop of a user's, so that it measures the Loader and not our trainer."""
-    import timm
-    import torch
-
-    on_gpu = torch.cuda.is_available()
-    device, batch_size = ("cuda", 256) if on_gpu else ("cpu", 8)
-    warm, steps = (20, bench.count(200, 5)) if on_gpu else (1, 2)
-    torch.backends.cudnn.benchmark = on_gpu
-    model = timm.create_model("resnet18", num_classes=2).to(device, memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
-
-    def rate(batches: Iterable[dict]) -> float:
-        times = []
-        for number, batch in enumerate(itertools.islice(batches, warm + steps), 1):
-            with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
-                loss = (model(batch["image"] / 255) - batch["pitchyaw"]).abs().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            if number in (warm, warm + steps):
-                loss.item()  # waits for the device
-                times.append(time.perf_counter())
-        return steps * batch_size / (times[1] - times[0])
-
-    where = torch.cuda.get_device_name() if on_gpu else "the CPU, which only shows that the loop runs"
-    table = Table(f"ResNet-18 at 224 px on {where}", ["Codec", "Samples/s, resident", "From the store", "Share"])
-    for codec in ("lz4", "jpeg"):
-        dataset = gazeprep.GazeDataset(photo_store(bench, 224, codec), mirror=0.5)
-        order = np.random.default_rng(0).integers(len(dataset), size=(warm + steps) * batch_size)
-        loader = gazeprep.Loader(dataset, batch_size, device=device, sampler=order)
-        resident, stored = rate(itertools.repeat(next(iter(loader)))), rate(loader)
-        table.add(codec, resident, stored, times(stored / resident))
-    return table
-
-
 def _jpeg_quality(bench: Bench) -> Table:
     path = gazeprep.build("mpii", release(bench, "mpii"), bench.fresh("lz4"), mode="norm", progress=False)
     images = gazeprep.open_store(path)["norm/image"]
@@ -200,8 +164,6 @@ def run(bench: Bench) -> Iterator[Table]:
     cv2.setNumThreads(1)
     if bench.shared:
         yield from _loaders(bench)
-        if torch.cuda.is_available() or bench.quick:
-            yield _resnet(bench)
     else:
         print("The loaders are timed on photographs: set GAZEPREP_TEST_DATA.", file=sys.stderr)
     yield _jpeg_quality(bench)

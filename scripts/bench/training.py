@@ -15,17 +15,34 @@ from bench.harness import Bench, Table, measure, times
 
 
 def run(bench: Bench) -> Iterator[Table]:
+    from gazeprep.training.devices import choose_device
+
+    device = str(choose_device(None))
+    raw, store, runs = store_and_runs(bench, device)
+    yield training_rates(bench, store, runs["crop"], device)
+    yield latencies(bench, runs, device)
+    yield commands(bench, raw, store, runs["crop"], device)
+
+
+def store_and_runs(bench: Bench, device: str) -> tuple[Path, Path, dict[str, Path]]:
+    """A synthetic release, its store, and a barely trained run for each view."""
     size, frames = bench.count(256, 64), bench.count(64, 8)
     raw = bench.made(f"training-raw-{frames}", lambda path: gazeprep.synthesize("mpii", path, frames=frames, noise=1))
     store = gazeprep.build("mpii", raw, bench.work / f"training-{size}.zarr", size=size, margin=0.3, progress=False)
-    options = {"pretrained": False, "epochs": 1, "progress": False}
+    options = {"pretrained": False, "epochs": 1, "device": device, "progress": False}
     runs = {
         view: gazeprep.train(store, bench.fresh(f"training-{view}"), view=view, subjects="p00", batch_size=8, **options)
         for view in ("crop", "norm")
     }
-    yield _rates(bench, store, runs["crop"])
-    yield _latencies(bench, runs)
-    yield _commands(bench, raw, store, runs["crop"])
+    return raw, store, runs
+
+
+def device_title(device: str) -> str:
+    import torch
+
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
+    return "the CPU" if device == "cpu" else device
 
 
 class _Hdf5Faces:
@@ -47,7 +64,7 @@ class _Hdf5Faces:
         return {"image": image.transpose(2, 0, 1), "gaze": self.file["gaze"][index], "head": self.file["head"][index]}
 
 
-def _rates(bench: Bench, store: Path, trained: Path) -> Table:
+def training_rates(bench: Bench, store: Path, trained: Path, device_name: str) -> Table:
     import roma
     import timm
     import torch
@@ -58,8 +75,8 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
     from gazeprep.training.learner import Learner
     from gazeprep.training.loss import angular_loss, geodesic_loss
 
-    device, dataset = choose_device(None), gazeprep.GazeDataset(store)
-    on_gpu = device.type == "cuda"
+    device, dataset = choose_device(device_name), gazeprep.GazeDataset(store)
+    on_gpu = device.type != "cpu"
     torch.backends.cudnn.benchmark = on_gpu
     batch, steps = bench.count(64 if on_gpu else 16, 4), bench.count(300 if on_gpu else 6, 2)
     warm = 20 if on_gpu else 1
@@ -69,7 +86,7 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
         for number, values in enumerate(batches(), 1):
             step(values)
             if number in (warm, warm + steps) and on_gpu:
-                torch.cuda.synchronize()
+                torch.cuda.synchronize(device) if device.type == "cuda" else torch.mps.synchronize()
             if number == warm:
                 began = time.perf_counter()
             ended = time.perf_counter()
@@ -81,7 +98,8 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
     def plain_step(values: dict[str, Any]) -> float:
         image, gaze, head = (values[name].to(device) for name in ("image", "gaze", "head"))
         output = plain(image)
-        rotation = roma.special_procrustes(output[:, 3:].view(-1, 3, 3))
+        matrices = output[:, 3:].view(-1, 3, 3)
+        rotation = roma.special_procrustes(matrices.cpu() if matrices.is_mps else matrices).to(device)
         loss = (angular_loss(output[:, :3], gaze) + geodesic_loss(rotation, head)).mean()
         optimizer.zero_grad()
         loss.backward()
@@ -107,9 +125,8 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
     }
     # In turns, so that a busy moment does not fall on one loop alone.
     rates = np.max([[rate(*loop) for loop in loops.values()] for _ in range(bench.count(2, 1))], axis=0).tolist()
-    where = torch.cuda.get_device_name() if on_gpu else "the CPU"
     table = Table(
-        f"Training ResNet-18 at {dataset.stores[0].recipe.size} px, batches of {batch}, on {where}",
+        f"Training ResNet-18 at {dataset.stores[0].recipe.size} px, batches of {batch}, on {device_title(device_name)}",
         ["From", "Samples/s", "Against tensors on the device", "Against HDF5"],
     )
     for name, value in zip(loops, rates, strict=True):
@@ -118,11 +135,12 @@ def _rates(bench: Bench, store: Path, trained: Path) -> Table:
     return table
 
 
-def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
+def latencies(bench: Bench, runs: dict[str, Path], device: str) -> Table:
+    from gazeprep._util.onnx_sessions import has_cuda_runtime, wanted_gpu
     from gazeprep.datasets.frames import FrameReader
     from gazeprep.datasets.registry import make_selection, open_release
     from gazeprep.detect.detector import Detection
-    from gazeprep.detect.models import load_models
+    from gazeprep.detect.models import InsightFace
     from gazeprep.detect.packs import load_pack
     from gazeprep.detect.search import find_subject
     from gazeprep.loading.batches import channels_first
@@ -130,7 +148,6 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     from gazeprep.media.ideal import IdealFrame
     from gazeprep.recipe import Recipe
     from gazeprep.training.checkpoint import open_run
-    from gazeprep.training.devices import choose_device
     from gazeprep.training.inference import apply_model
     from gazeprep.views.faces import Face, fitted_face
     from gazeprep.views.framing import frame_views, render_views
@@ -140,8 +157,9 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     raw = bench.made(f"training-xgaze-{count}", lambda path: gazeprep.synthesize("xgaze", path, **options))
     release = open_release("xgaze", raw, make_selection())
     rows, pack = release.read(release.sources()[0]), load_pack(bench.pack, _landmarks(bench) == 106)
-    detector, checkpoints = load_models(pack), {view: open_run(path) for view, path in runs.items()}
-    models = {view: checkpoint.model(choose_device(None)) for view, checkpoint in checkpoints.items()}
+    gpu = wanted_gpu(device) if device.startswith("cuda") and has_cuda_runtime() else None
+    detector, checkpoints = InsightFace(pack, gpu), {view: open_run(path) for view, path in runs.items()}
+    models = {view: checkpoint.model(device) for view, checkpoint in checkpoints.items()}
     seconds: dict[tuple[str, str], list[float]] = defaultdict(list)
 
     def timed(view: str, stage: str, job: Callable[..., Any], *arguments: Any) -> Any:
@@ -177,7 +195,8 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     stages = ["Detector", "Landmarks", "PnP", "Rotation and patch", "Model"]
     lacking = "" if pack.landmarks else f"; {pack.name} has no 106-point model, so PnP takes the detector's five points"
     table = Table(
-        f"Median ms per synthetic XGaze face, with {pack.name}, the model on {choose_device(None).type}{lacking}",
+        f"Median ms per synthetic XGaze face, with {pack.name} on {'the CPU' if gpu is None else 'CUDA'} and the "
+        f"model on {device_title(device)}{lacking}",
         ["View", *stages, "Total"],
     )
     for view in ("norm", "crop"):
@@ -188,7 +207,7 @@ def _latencies(bench: Bench, runs: dict[str, Path]) -> Table:
     return table
 
 
-def _commands(bench: Bench, raw: Path, store: Path, trained: Path) -> Table:
+def commands(bench: Bench, raw: Path, store: Path, trained: Path, device: str) -> Table:
     table = Table("Evaluation and prediction, without start-up", ["Call", "Frames", "Frames/s", "CPU ms per frame"])
 
     def add(name: str, job: Callable[[], int]) -> None:
@@ -196,13 +215,14 @@ def _commands(bench: Bench, raw: Path, store: Path, trained: Path) -> Table:
         cost = measure(lambda: counts.append(job()), repeats=2)
         table.add(name, counts[0], counts[0] / cost.wall, 1000 * cost.cpu / counts[0])
 
-    add("evaluate, with table and plot", lambda: gazeprep.evaluate(trained, store, progress=False).scores[0].rows)
+    running = {"device": device, "progress": False}
+    add("evaluate, with table and plot", lambda: gazeprep.evaluate(trained, store, **running).scores[0].rows)
     media, stride = (bench.shared / "faces/conversation.mp4", bench.count(8, 150)) if bench.shared else (raw / "p00", 1)
     options = {"fov": 60, "stride": stride, "detector_model": bench.pack, "landmarks": _landmarks(bench)}
     for name, out in (("predict", None), ("predict, with overlay", bench.fresh("predictions"))):
         add(
             name,
-            lambda out=out: gazeprep.predict(trained, media, out, overwrite=True, progress=False, **options).frames,
+            lambda out=out: gazeprep.predict(trained, media, out, overwrite=True, **running, **options).frames,
         )
     return table
 

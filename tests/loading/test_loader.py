@@ -267,13 +267,6 @@ def test_tensors_go_to_the_device(built):
     assert_same(batch["key"], next(iter(DataLoader(Clips(GazeDataset(built[1]), 2), 4)))["key"])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_batches_on_a_gpu_equal_those_on_the_cpu(built):
-    dataset = GazeDataset(built)
-    on_gpu = [batch["image"] + 0 for batch in Loader(dataset, 2, device="cuda", threads=4)]
-    assert_same([it.cpu() for it in on_gpu], [batch["image"] for batch in Loader(dataset, 2)])
-
-
 @pytest.mark.parametrize(
     "options",
     [
