@@ -115,7 +115,8 @@ def predict(
             grows with a video is the index of its frames. The command keeps the list only for `--json`.
         force: Accept patches that are not made like the training data.
         overwrite: Replace earlier predictions in `out`.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works. The detector follows it
+            where ONNX Runtime can, and otherwise runs on the CPU.
         progress: Whether to show a progress bar.
 
     Returns:

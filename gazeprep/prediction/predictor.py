@@ -69,7 +69,8 @@ class Predictor:
         follow: In frames that have a time, search the whole frame only twice a second, and follow the faces in between.
         small_faces: Always search for the smallest faces too, which is slower.
         force: Accept patches that are not made like the run's training data.
-        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works.
+        device: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one works. The detector follows it
+            where ONNX Runtime can, and otherwise runs on the CPU.
 
     Attributes:
         preprocessor: It finds and cuts the faces.

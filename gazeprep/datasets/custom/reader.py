@@ -25,7 +25,8 @@ in `.mp4`, `.mov`, `.m4v`, `.3gp`, `.mkv`, `.webm`, `.avi`, `.mts`, `.m2ts`, `.m
   and the table count. If a row's calibration, or its `image_width` and `image_height`, states another size, the row
   needs a frame of that size instead. A frame of another shape gets the status `wrong_size`.
 - **Colours.** A video that names no colour matrix is read as BT.709 if it has more than 576 lines, as players read it.
-  Smaller videos, and MPEG-4 Part 2 (OpenCV's `mp4v` and `XVID`), are read as BT.601. HDR is not tone-mapped.
+  Smaller videos, and MPEG-4 Part 2 (OpenCV's `mp4v` and `XVID`), are read as BT.601. HDR is converted to ordinary
+  colours, and what is brighter than its reference white is clipped.
 - **16-bit PNG and TIFF.** Values are scaled from 10, 12, 14 or 16 bits: the fewest that hold the camera's brightest
   value. All pictures with one `camera`, or all in a folder, share that depth, so a dark picture stays dark. The depth
   is found from up to 32 of them, whatever the build selects. A brighter picture is scaled by its own depth, and is not
