@@ -55,7 +55,7 @@ def _detector_builds(bench: Bench, device: str) -> Table:
         with local_cluster(workers) as scheduler:
             for choice in ("cpu", device):
                 chosen = options | {"scheduler": scheduler, "device": choice, "subjects": subjects[:workers]}
-                gazeprep.build("mpii", raw, bench.fresh("warm"), stride=10, **chosen)
+                gazeprep.build("mpii", raw, bench.fresh("warm"), stride=bench.count(5, 1), **chosen)
                 out = bench.fresh("detected")
                 cost = measure(lambda out=out, chosen=chosen: gazeprep.build("mpii", raw, out, **chosen))
                 rows = len(gazeprep.open_store(out))

@@ -189,7 +189,7 @@ def latencies(bench: Bench, runs: dict[str, Path], device: str) -> Table:
                 if pack.landmarks:
                     points = timed(view, "Landmarks", detector.landmarks, ideal, found.bbox)
                 face = timed(view, "PnP", fitted_face, points, K)
-            patch = timed(view, "Rotation and patch", cut, ideal, face, Recipe("xgaze", view, model.size))
+            patch = timed(view, "Rotation and patch", cut, ideal, face, Recipe("xgaze", mode=view, size=model.size))
             timed(view, "Model", apply_model, model, *patch)
 
     stages = ["Detector", "Landmarks", "PnP", "Rotation and patch", "Model"]
