@@ -1,4 +1,4 @@
-"""The tutorial's and the guides' code runs as printed, in one folder."""
+"""The code of the README, the tutorial and the guides runs as printed."""
 
 import functools
 import os
@@ -47,6 +47,11 @@ def test_the_tutorial_ends_with_the_scores_that_it_promises(follow):
     error, baseline = re.search(r"gaze error ([\d.]+)°.*mean gaze ([\d.]+)°", printed).groups()
     assert float(error) == pytest.approx(6, abs=2) and round(float(baseline)) == 14
     assert Path("mpii.report.html").exists() and Path("sideways.jpg").exists()
+
+
+def test_the_readme_gets_to_a_training_loop(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "36 rows of 3 subjects" in run_page(ROOT / "README.md")
 
 
 @pytest.mark.parametrize("guide", GUIDES)
