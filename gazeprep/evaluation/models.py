@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.names import same_people
 from gazeprep.errors import UsageError
 from gazeprep.evaluation.predictions import Predictions, PredictionSource
 from gazeprep.geometry import pitchyaw_to_gaze, unit
@@ -108,7 +109,7 @@ class RunSource(PredictionSource):
     def untested(self, store: Store, spans: list[RowSpan]) -> set[str]:
         """The subjects that it was trained on. Raises GazeprepError if the store's patches are made otherwise."""
         self._view(store)
-        return self._record.subjects(store.recipe.name)
+        return same_people((span.subject for span in spans), self._record.subjects(store.recipe.name))
 
     def predict(self, selection: TestSelection) -> Predictions:
         """The run's predictions for the good test samples."""
@@ -122,7 +123,7 @@ class RunSource(PredictionSource):
         }
         return replace(
             source.predict(selection),
-            trained_on=self._record.subjects(store.recipe.name),
+            trained_on=self.untested(store, selection.spans),
             head_offset=offsets.pop() if len(offsets) == 1 else None,
             notes=self._notes(store),
         )

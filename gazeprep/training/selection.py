@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gazeprep._util.arrays import Array
-from gazeprep._util.names import name_list
+from gazeprep._util.names import name_list, same_people
 from gazeprep._util.paths import PathLike
 from gazeprep.datasets.manifest import find_manifest
 from gazeprep.datasets.sample_lists import apply_sample_lists
@@ -53,7 +53,8 @@ def training_spans(stores: Sequence[Store], options: FoldOptions) -> list[list[R
         held_out |= {(store.recipe.name, name) for store in stores for name in fold_subjects(store, fold)}
     chosen = []
     for store, spans in zip(stores, select_spans(stores, splits, names), strict=True):
-        barred = sorted({span.subject for span in spans if (store.recipe.name, span.subject) in held_out})
+        of_this_dataset = [subject for dataset, subject in held_out if dataset == store.recipe.name]
+        barred = sorted(same_people((span.subject for span in spans), of_this_dataset))
         if names and barred:
             raise UsageError(f"cannot train on {', '.join(barred)} of {store.path}: held out for validation or testing")
         if barred:

@@ -309,3 +309,19 @@ def test_two_labs_keep_their_subjects_apart(media, run_build):
     assert build("train", "again", like=ours.path)["key"][0] == ours["key"][0]
     with pytest.raises(GazeprepError, match="name is oslo there"):
         build("train", "ours", name="lima")
+
+
+def test_a_subject_is_one_person_in_any_spelling_across_stores(media, run_build):
+    from support.training_kit import TINY
+
+    def build(out, **splits):
+        labels = BOX | {"path": "a.jpg", "gaze_pitch_deg": 1, "gaze_yaw_deg": 2}
+        rows = [labels | {"subject": name, "split": split} for split in splits for name in splits[split]]
+        return run_build(write_table(media / f"{out}.csv", rows), out, "custom", mode="crop", fov=60, name="oslo")
+
+    first, second = build("first", train=["01", "02", "03", "06"]), build("second", train=["7"], test=["1"])
+    gazeprep.train([first, second], out=media / "run", **TINY)
+    (score,) = gazeprep.evaluate(media / "run", first, subjects="01,02").scores
+    assert score.trained_on == ["02"]  # 01 is held out as 1
+    (score,) = gazeprep.evaluate(media / "run", build("third", test=["3", "5"])).scores
+    assert list(score.subjects) == ["5"]

@@ -1,7 +1,6 @@
 """The subject, camera and split of each row: from its cells, or the subject from its file's name."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from gazeprep._util.arrays import Array
 from gazeprep._util.file_errors import BadFile
+from gazeprep._util.names import without_spelling
 from gazeprep._util.sheet import Sheet
 from gazeprep.datasets.custom.media import key_field
 from gazeprep.errors import UsageError
@@ -58,7 +58,7 @@ def name_columns(sheet: Sheet, media: Array, sound: Array, subject_from: str | N
         columns["subject"][sound] = key_fields(subject_in(name, subject_from, sheet.path) for name in media[sound])
     spellings: dict[str, str] = {}
     for subject in dict.fromkeys(columns["subject"][sound]):
-        other = spellings.setdefault(_without_spelling(subject), subject)
+        other = spellings.setdefault(without_spelling(subject), subject)
         if other != subject:  # one person under two names could be both trained and tested on
             line = sheet.lines[(columns["subject"] == subject).argmax()]
             detail = (
@@ -75,13 +75,6 @@ def subject_in(file: str, subject_from: str, raw: Path) -> str:
     if match is None or match[1] == "..":
         raise UsageError(f"--subject-from {subject_from} finds no subject in {file} of {raw}")
     return match[1]
-
-
-def _without_spelling(subject: str) -> str:
-    """Excel saves 01 as 1, and pandas as 1.0."""
-    subject = unicodedata.normalize("NFKC", subject).casefold()
-    number = re.fullmatch(r"0*(\d+)(\.0)?", subject)
-    return number[1] if number else subject
 
 
 @cache
