@@ -35,6 +35,7 @@ nav:
       - reference/loading.md
       - reference/exports.md
       - reference/synthetic.md
+      - reference/network.md
       - reference/cli.md
       - reference/api.md
 

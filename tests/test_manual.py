@@ -54,6 +54,12 @@ def test_the_readme_gets_to_a_training_loop(tmp_path, monkeypatch):
     assert "36 rows of 3 subjects" in run_page(ROOT / "README.md")
 
 
+def test_the_store_opens_as_its_reference_page_says(follow, capsys):
+    follow("tutorial")
+    follow("reference/store")
+    assert "(subject: 4, pitch_yaw: 2)" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("guide", GUIDES)
 def test_every_command_of_a_guide_succeeds(guide, follow, request):
     text = (ROOT / f"docs/guides/{guide}.md").read_text(encoding="utf-8")

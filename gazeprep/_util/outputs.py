@@ -2,7 +2,7 @@
 
 A *result* is the set of files that one command leaves in a folder. They are drafted in a hidden scratch folder, and
 get their names when all are whole. The folder's ledger lists each result's files with their hashes, so a file that
-the user has edited since is the user's.
+the user has edited since is the user's. When a result is replaced, its unchanged files that the new one lacks go too.
 """
 
 import hashlib

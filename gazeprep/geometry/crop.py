@@ -24,6 +24,9 @@ def crop_rotation(bbox: ArrayLike, K: ArrayLike) -> Array:
        A roll by θ leaves z alone, so this is cos θ Σ (ax bx + ay by) + sin θ Σ (ax by - ay bx) plus a constant.
        It is largest where θ is the atan2 of the second sum and the first.
 
+    It equals scipy's constrained `align_vectors` to 1e-9. Two things differ from the paper's text: its Listing 1 must
+    transpose `points`, and the head pose returns to the camera by the transpose, like the gaze.
+
     Args:
         bbox: Boxes (..., 4) as x1, y1, x2, y2 in ideal-frame pixels.
         K: The intrinsics (..., 3, 3), which broadcast against the boxes.

@@ -1,4 +1,9 @@
-"""The one resampler: patches of the ideal frame, taken straight from the raw picture."""
+"""The one resampler: patches of the ideal frame, taken straight from the raw picture.
+
+What lies past the turning point of a lens's polynomial is black; four real MPII cameras fold near their corners. The
+ideal frame has the picture's size, so the rim of a wide lens lies beyond its edges. Annotated faces there are cut like
+any other, up to 90° from the axis, but a detector's search of the whole frame does not reach them.
+"""
 
 import math
 from collections.abc import Sequence

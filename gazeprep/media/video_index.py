@@ -1,4 +1,8 @@
-"""Which packet of a video shows which frame. Where lost packets leave that in doubt, frames get no number."""
+"""Which packet of a video shows which frame. Where lost packets leave that in doubt, frames get no number.
+
+Frames are numbered by the order of their packets' time stamps, so a packet that fails to decode shifts nothing. Where
+the stamps cannot tell, as in AVI with B-frames, decoded frames are counted.
+"""
 
 import re
 from collections.abc import Iterator

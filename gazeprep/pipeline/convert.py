@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 def convert(store: PathLike, out: PathLike, *, progress: bool = True, **given: Any) -> Path:
     """Re-encode a store or cut it down, without the raw data.
 
+    The result follows its source: the same call writes it anew whenever the source has changed.
+
     Args:
         store: A store's folder or zip.
         out: The folder to write. With `overwrite`, it may be `store` itself.

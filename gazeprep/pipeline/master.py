@@ -1,4 +1,4 @@
-"""A master store as the raw data of a build."""
+"""A master store as the raw data of a build. When the master is updated, the next cut redoes the changed rows."""
 
 from collections import Counter
 from collections.abc import Iterator

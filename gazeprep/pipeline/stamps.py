@@ -1,4 +1,8 @@
-"""Hints beside a store that spare a build from reading unchanged media. Losing them costs one read, nothing more."""
+"""Hints beside a store that spare a build from reading unchanged media. Losing them costs one read, nothing more.
+
+A file's *stamp* is a hash of its size, inode, modification time and change time. The hints say which digest of the
+content belongs to each stamp.
+"""
 
 import io
 import os

@@ -65,7 +65,10 @@ def encode_image(image: Array, codec: str) -> bytes:
 
 
 def _is_worth_lz4(image: Array) -> bool:
-    """Judged by every eighth row, which spares most photographs a compression that would be thrown away."""
+    """Whether lz4 halves the image. If not, it stays uncompressed, so that the Loader can read it in place.
+
+    It is judged by every eighth row, which spares most photographs a compression that would be thrown away.
+    """
     sample = np.ascontiguousarray(image[::8])
     return len(blosc.compress(sample, b"lz4", _BLOSC_LEVEL, blosc.NOSHUFFLE)) <= (1 - _LEAST_LZ4_SAVING) * sample.nbytes
 

@@ -17,7 +17,11 @@ from gazeprep.store.workspace import Workspace, work_folder
 
 @dataclass(frozen=True)
 class Entry:
-    """One store of a listing. What cannot be read is None."""
+    """One store of a listing. What cannot be read is None.
+
+    A store is `damaged` if a file is gone or `verify` found a fault, `outdated` if this release would make its rows
+    differently, and `needs upgrade` if a later release wrote it.
+    """
 
     path: Path
     state: str  # complete, unfinished, update unfinished, outdated, damaged, or needs upgrade

@@ -57,7 +57,7 @@ def open_store(path: "PathLike | Store") -> "Store":
         path: Its folder or its zip. An open store is returned as it is.
 
     Raises:
-        StoreError: There is no such store, or it is unfinished or damaged.
+        StoreError: There is no such store, it is unfinished or damaged, or only a later release can read it.
     """
     if isinstance(path, Store):
         return path
@@ -77,6 +77,7 @@ class Store:
     Get one from `open_store`. Every array has one row for each sample. The arrays at the top, such as `key` and
     `subject`, say which sample that is. Those in `camera/` are in the camera's frame. Each view has a group with its
     images and its labels, such as `norm/image` and `norm/pitchyaw`. `columns` and `recipe.images` list them all.
+    In a notebook, a store shows its counts and three samples.
 
     Attributes:
         path: Its folder or zip.

@@ -41,7 +41,12 @@ def _is_damage_note(file: Path) -> bool:
 class Workspace:
     """Each step is one rename, so that a crash between any two leaves a state that the next writer understands.
 
-    Whatever else is in the store's folder stays there, through any replacement of the store.
+    Whatever else is in the store's folder stays there, through any replacement of the store. If the new store needs
+    one of those names, the update stops before it replaces anything. Between the swap's two renames, the store reads
+    as unfinished.
+
+    Tasks publish their files by renaming them out of their own build's scratch folder. The next build deletes that
+    folder first, so a task that outlives its driver cannot write into a later store.
     """
 
     def __init__(self, store: Path):

@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # The sections of the API page. The classes that these return need no entry: they follow at the end of the section.
 API = {
     "Build a store": "check build convert fetch pipeline.cluster.local_cluster",
-    "Read a store": "open_store Store folds info verify report list_stores status.Status",
+    "Read a store": "open_store Store folds info verify report list_stores status.Status store.attributes.Attributes",
     "Load samples in PyTorch": "GazeDataset JitteredCrops Clips MultiView ShardSampler Loader",
     "Train": "train experiment training.inference.infer training.checkpoint.build_options",
     "Score": "evaluate score fold_table",
@@ -30,7 +30,7 @@ API = {
     "Geometry": "crop_rotation point_of_gaze geometry",
     "Synthetic data": "demo synthesize synth synth.recordings",
     "Add a dataset or a detector": """datasets.release datasets.table datasets.account datasets.text_tables
-        datasets.sample_lists datasets.manifest
+        datasets.sample_lists datasets.calibration_files.read_calibration datasets.manifest
         datasets.calibration_files.read_calibration detect.detector.Detector""",
     "Errors": "GazeprepError errors.UsageError errors.StoreError contact.NoContactCluster",
 }
