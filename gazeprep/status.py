@@ -4,7 +4,7 @@ from enum import IntEnum
 
 
 class Status(IntEnum):
-    """0 is good, 1 to 9 are faults of the media, 10 to 19 of detection, and from 20 of a view. See docs/store.md."""
+    """0 is good, 1 to 9 are faults of the media, 10 to 19 of detection, and from 20 of a view."""
 
     OK = 0
     MISSING_FILE = 1

@@ -1,8 +1,10 @@
 """The command line. It holds no logic: each command is one library call, imported when the command runs."""
 
+import io
 import logging
 import pkgutil
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -105,9 +107,11 @@ def main() -> None:
     """Turn raw gaze datasets into verified Zarr stores, and train on them.
 
     A store holds the face images and labels of one dataset, in the same form for every dataset. Run
-    `gazeprep COMMAND --help` for a command's options and examples. The exit status is 0 on success, 1 on failure, and 2
-    if the command line is wrong.
+    `gazeprep COMMAND --help` for a command's options and examples. Results go to standard output, and progress to
+    standard error. The exit status is 0 on success, 1 on failure, 2 if the command line is wrong, and 143 on SIGTERM.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows cannot encode most scripts
     logger = logging.getLogger("gazeprep")
     logger.handlers = [_Stderr()]
     logger.setLevel(logging.INFO)

@@ -131,7 +131,7 @@ def experiment(
         workers: How many local workers build the stores.
         scheduler: The address of a Dask scheduler that builds them instead.
         device: Where models are trained and scored: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one
-            works.
+            works. With "cpu" or "mps", face detectors run on the CPU.
         progress: Whether to show progress bars.
 
     Returns:
@@ -154,7 +154,7 @@ def experiment(
         raise UsageError(f"there is no job {only}: {spec.path.name} has jobs 0 to {len(spec.jobs) - 1}")
     # Synthetic stores must never be taken for real ones, nor cuts from a master for builds from the raw data.
     folder = Path(out).expanduser().resolve() / ("miniature" if miniature else "") / ("master" if master else "")
-    stores = ExperimentStores(folder, raw, miniature, detector_model, stores_of(spec.jobs) if master else [])
+    stores = ExperimentStores(folder, raw, miniature, detector_model, stores_of(spec.jobs) if master else [], device)
     stores.check_inputs(stores_of(spec.jobs))
     page, sheet, table = f"{spec.path.stem}.md", f"{spec.path.stem}.csv", f"experiment {spec.path.stem}"
     if not list_jobs and only is None:

@@ -35,6 +35,7 @@ class ExperimentStores:
         miniature: Whether the raw data are synthetic, and made on demand.
         detector_model: The pack of the stores that use a detector, by name or folder.
         from_masters: The stores that are cut from masters, and so decide which rows those hold.
+        device: The experiment's, which its detectors follow as far as they can.
     """
 
     folder: Path
@@ -42,6 +43,7 @@ class ExperimentStores:
     miniature: bool
     detector_model: PathLike | None
     from_masters: list[StoreSpec]
+    device: str | None = None
     _opened: dict[str, Store] = field(default_factory=dict)
 
     def open(self, spec: StoreSpec) -> Store:
@@ -92,6 +94,8 @@ class ExperimentStores:
         path, options, was_complete = self._path(spec), dict(spec.options), self.is_complete(spec)
         if self.detector_model and "detector_model" in options:
             options["detector_model"] = self.detector_model
+        if self.device in ("cpu", "mps"):  # a GPU for the model need not be one for ONNX Runtime, so cuda stays "auto"
+            options["device"] = "cpu"
         raw = self._synthesize(spec.dataset) if self._is_synthetic(spec.dataset) else self._raw_folder(spec.dataset)
         if master := self._master_of(spec):
             raw = self._path(master)

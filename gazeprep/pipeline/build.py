@@ -7,6 +7,7 @@ from typing import Any
 
 from gazeprep._util.archives import close_archives, on_disk
 from gazeprep._util.paths import PathLike
+from gazeprep._util.system import require_posix
 from gazeprep.datasets.manifest import dataset_options, find_manifest
 from gazeprep.datasets.registry import make_selection
 from gazeprep.datasets.release import Release
@@ -41,6 +42,12 @@ def build(
 ) -> Path:
     """Build a store from a raw release, or resume, update or repair it.
 
+    The same input gives the same arrays for any number of workers, unless a detector runs on a GPU. Adding a view can
+    change another view's pixels by a few grey levels, because a JPEG is decoded at the scale that the finest view
+    needs. It never changes a label. If no sample is usable, the build fails and leaves no store.
+
+    The summary goes to the logger `gazeprep`. Unlike the command line, this function sets no handler for SIGTERM.
+
     Args:
         dataset: The name of an installed dataset, such as "mpii", or "custom" for your own data.
         raw: The release, a folder a little above it, its zip or tar, or a master store. The default is
@@ -57,6 +64,7 @@ def build(
     Raises:
         GazeprepError: The input is bad, or the update would lose rows. The message says what to do.
     """
+    require_posix()
     given = {name: value for name, value in given.items() if value is not None}
     model = open_store(given["like"]) if "like" in given else None
     if model and model.recipe.dataset != dataset:

@@ -45,7 +45,7 @@ class WorkerDetector:
         """Raise GazeprepError if a GPU was asked for, and the workers cannot have it."""
         if self.device.startswith("cuda") and {kind for kind, _ in workers.on_each(_describe, self)} == {"the CPU"}:
             raise GazeprepError(
-                f"--device {self.device} cannot be had: the workers of another build or cluster have taken all places "
+                f"--device {self.device} cannot be used: the workers of another build or cluster have taken all places "
                 "on the GPU. End those, or give --device cpu."
             )
 
@@ -76,7 +76,7 @@ def _choose_gpu(wanted: WorkerDetector) -> tuple[int | None, str]:
     except GpuError as error:
         failure = str(error)
     if failure and wanted.device != "auto":
-        raise GazeprepError(f"--device {wanted.device} cannot be had: {failure}")
+        raise GazeprepError(f"--device {wanted.device} cannot be used: {failure}")
     return None if failure else gpu, failure
 
 

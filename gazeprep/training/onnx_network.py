@@ -29,7 +29,7 @@ class OnnxNetwork:
             self._start(path, wanted_gpu(device))
         except GpuError as error:
             if device and device != "auto":
-                raise UsageError(f"--device {device} cannot be had: {error}") from None
+                raise UsageError(f"--device {device} cannot be used: {error}") from None
             self._start(path, None)
             log.warning("the model falls back to the CPU, since %s", error)
         self.feature_count = int(self._session.get_outputs()[-1].shape[1])

@@ -65,7 +65,7 @@ def test_a_worker_without_a_place_detects_on_the_cpu(build, on_workers, tmp_path
 )
 def test_a_gpu_that_cannot_be_had_is_an_error_before_any_work(build, on_workers, tmp_path, device, setup, cause):
     on_workers(*([mock_cuda.install, tmp_path, *setup] if setup else [mock_cuda.remove_runtime]))
-    with pytest.raises(GazeprepError, match=f"--device {device} cannot be had.*{cause}"):
+    with pytest.raises(GazeprepError, match=f"--device {device} cannot be used.*{cause}"):
         build(device=device)
     assert not list(tmp_path.glob("*store*"))
 

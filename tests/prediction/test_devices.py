@@ -53,7 +53,7 @@ def test_the_device_governs_the_detector(faces_on, tmp_path, device, gpus):
 def test_a_gpu_that_fails_leaves_standard_output_clean(faces_on, tmp_path, fault, capsys, caplog):
     onnx.save(onnx.parser.parse_model(_MEANS), path := tmp_path / "model.onnx")
     mock_cuda.install(tmp_path, fault=fault)
-    with pytest.raises(UsageError, match="--device cuda cannot be had"):
+    with pytest.raises(UsageError, match="--device cuda cannot be used"):
         OnnxNetwork(path, "cuda")
     assert OnnxNetwork(path, None)(np.full((1, 8, 8, 3), 7, np.uint8))[0].tolist() == [[7, 7, 7]]
     assert len(faces_on(None)) == 1

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 def pack_with_landmarks(folder, detector_pack, points):
-    """The real 106-point weights cannot be had. This model has their interface, and gives fixed points."""
+    """The real 106-point weights cannot be used. This model has their interface, and gives fixed points."""
     constants = [numpy_helper.from_array(np.float32(v), n) for n, v in [("zero", [[0]]), ("points", [points.ravel()])]]
     nodes = [
         helper.make_node("ReduceMean", ["data"], ["mean"], keepdims=0),
