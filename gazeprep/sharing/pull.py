@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -19,7 +19,7 @@ from gazeprep._util.threads import in_threads
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import PullOptions
 from gazeprep.sharing.archive import Archive
-from gazeprep.sharing.remote import NotFound, Remote
+from gazeprep.sharing.remote import NotFound, Remote, refuse_web_page
 from gazeprep.store.card import terms
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
@@ -82,20 +82,21 @@ def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any)
 def _open_source(remote: Remote, scratch: Path) -> tuple[Source, bytes]:
     if not remote.named_like_zip:
         with suppress(NotFound):  # it may be a zip by another name
-            return remote, _read_root(remote, scratch)
+            return remote, _read_root(remote)
     try:
         archive = Archive(remote, scratch)
-        return archive, _read_root(archive, scratch)
+        return archive, _read_root(archive)
     except NotFound:
         raise GazeprepError(f"there is no store at {remote.shown}: no {_ROOT} is found there") from None
 
 
-def _read_root(source: Source, scratch: Path) -> bytes:
-    """It holds the checksums of all else and has none itself, so it is read until two readings agree."""
+def _read_root(source: Source) -> bytes:
+    """The root holds the checksums of the other files but has none itself, so it is read until two readings agree."""
     readings = set()
     for _ in range(_TRIES + 1):
-        source.download(_ROOT, scratch / _ROOT, _LARGEST_ROOT)
-        if (root := (scratch / _ROOT).read_bytes()) in readings:
+        [root] = [b"".join(blocks) for _, blocks in source.fetch([_ROOT], _LARGEST_ROOT)]
+        refuse_web_page(root, source.shown)
+        if root in readings:
             return root
         readings.add(root)
     raise GazeprepError(f"the {_ROOT} of {source.shown} is different each time it is read")
@@ -177,14 +178,14 @@ class _Copy:
             for _, of_kind in groupby(list(self._checks), lambda name: (name.endswith(_ROOT), self._limit(name))):
                 names = list(of_kind)
                 present = [name for name in names if (self._folder / name).exists()]
-                intact = set(present) - set(self._failing(self._is_intact, present, bar))
+                intact = set(self._already_intact(present, bar))
                 names = [name for name in names if name not in intact]
                 fetched += len(names)
                 stale = len(intact) < len(present)
                 for _ in range(_TRIES):
                     if stale:
                         self._reopen()
-                    names = self._failing(self._fetch, names, bar)
+                    names = self._fetch(names, bar)
                     stale = bool(names)
                 if names:
                     raise StoreError(
@@ -204,23 +205,30 @@ class _Copy:
         node, _, file = name.rpartition("/")
         return _LARGEST_LABEL_FILE if file == _ROOT else self._shard_limits.get(node, _LARGEST_LABEL_FILE)
 
-    def _failing(self, job: Callable[[str], bool], names: list[str], bar: Any) -> list[str]:
-        failing = []
-        for name, passed in zip(names, in_threads(job, names, self._workers, self._source.stop), strict=True):
-            if passed:
+    def _already_intact(self, names: list[str], bar: Any) -> Iterator[str]:
+        for name, intact in zip(names, in_threads(self._is_intact, names, self._workers), strict=True):
+            if intact:
                 bar.update()
-            else:
-                failing.append(name)
-        return failing
+                yield name
 
-    def _fetch(self, name: str) -> bool:
-        draft, path = self._scratch / uuid.uuid4().hex, self._folder / name
-        self._source.download(name, draft, self._limit(name))
-        with draft.open("rb") as file:
-            sync_file(file)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(path)
-        return self._is_intact(name)
+    def _fetch(self, names: list[str], bar: Any) -> list[str]:
+        """Fetch files of one kind, and return the names of those that arrive damaged."""
+        batches, damaged = self._source.batches(names), []
+        results = in_threads(self._fetch_batch, batches, self._workers, self._source.stop)
+        for batch, failed in zip(batches, results, strict=True):
+            bar.update(len(batch) - len(failed))
+            damaged += failed
+        return damaged
+
+    def _fetch_batch(self, names: list[str]) -> list[str]:
+        for name, blocks in self._source.fetch(names, self._limit(names[0])):
+            draft, path = self._scratch / uuid.uuid4().hex, self._folder / name
+            with draft.open("wb") as file:
+                file.writelines(blocks)
+                sync_file(file)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+        return [name for name in names if not self._is_intact(name)]
 
     def _is_intact(self, name: str) -> bool:
         try:

@@ -1,23 +1,20 @@
-"""Bytes from a path, HTTP(S) or S3: bounded in size, retried, and with errors that show no credentials."""
+"""Files from a path, HTTP(S) or S3: bounded in size, resumed after a failure, and with no credentials in errors."""
 
-import errno
-import io
+import logging
 import re
-from collections.abc import Callable
-from pathlib import Path
-from threading import Event
-from typing import Any, TypeVar
-from urllib.parse import quote
-
-import fsspec
-from fsspec.callbacks import Callback
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from threading import Event, Lock
 
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.sharing.transports import S3, Answer, Disk, Failure, Http, Transport
 
-T = TypeVar("T")
-PAUSES = (0.25, 0.5, 1, 2, 4)  # seconds between attempts
-CONNECT_SECONDS, READ_SECONDS = 10, 30
-_LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+log = logging.getLogger(__name__)
+PAUSES = (0.5, 1, 2, 4, 8)  # seconds between attempts
+LONGEST_WAIT = 600  # seconds that a server may ask for; Hugging Face counts requests over five minutes
+BLOCK = 2**20  # bytes in memory for each transfer. After this much progress, its attempts are counted anew.
+_RESUME = "Run the same command again to resume."
 
 
 class NotFound(GazeprepError):
@@ -26,6 +23,9 @@ class NotFound(GazeprepError):
 
 class TooLarge(GazeprepError):
     """The source sends more bytes than the file can have."""
+
+    def __init__(self, shown: str, limit: int):
+        super().__init__(f"{shown} is too large: it can have at most {limit} bytes")
 
 
 class Remote:
@@ -43,130 +43,162 @@ class Remote:
         stop: Once set, the transfers under way give up.
     """
 
-    def __init__(self, url: str, connections: int, anonymous: bool, endpoint_url: str | None):
+    def __init__(self, url: str, connections: int = 1, anonymous: bool = False, endpoint_url: str | None = None):
         match = re.match(r"([A-Za-z][\w+.:-]*)://", url)
-        self._scheme = scheme = match[1].lower() if match else "file"
-        self._is_http = scheme in ("http", "https")
+        scheme = match[1].lower() if match else "file"
         self.shown = url if scheme == "file" else _without_credentials(url)
-        self._query = ""
+        self.named_like_zip = self.shown.rstrip("/").lower().endswith(".zip")
         self.stop = Event()
-        options: dict[str, Any] = {}
+        self._quiet_until, self._lock = 0.0, Lock()
+        self.transport: Transport
         if scheme != "s3" and (anonymous or endpoint_url):
-            raise UsageError("anonymous and endpoint_url apply to s3:// alone")
-        if self._is_http:
-            import aiohttp
-
-            url, mark, query = url.partition("#")[0].partition("?")
-            self._query = mark + query
-            # aiohttp's default ends every transfer after five minutes, however well it is going.
-            timeout = aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS)
-            options = {"client_kwargs": {"timeout": timeout, "trust_env": True}}
+            raise UsageError("--anonymous and --endpoint-url apply only to s3:// addresses")
+        if scheme in ("http", "https"):
+            self.transport = Http(url)
         elif scheme == "s3":
             if self.shown != url:
                 raise UsageError("an S3 address takes no credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-            import s3fs  # noqa: F401  (fsspec would hide which module is missing)
-
-            # One layer of retries, ours: three multiply into minutes of silence.
-            config = {"retries": {"total_max_attempts": 1}, "max_pool_connections": connections}
-            options = {"anon": anonymous, "endpoint_url": endpoint_url, "max_concurrency": 1, "config_kwargs": config}
+            self.transport = S3(url, connections, anonymous, endpoint_url)
         elif scheme == "file":
-            url = str(Path(url[match.end() :] if match else url).expanduser().resolve())
+            self.transport = Disk(url[match.end() :] if match else url)
         else:
             raise UsageError(f"cannot pull from {scheme}://; give a path, or an http://, https:// or s3:// address")
-        self._base = url.rstrip("/")
-        self.named_like_zip = self._base.lower().endswith(".zip")
-        self._fs = fsspec.filesystem(scheme, skip_instance_cache=True, **options)
-        self._fs.retries = 1
 
-    def size(self) -> int | None:
-        """The size in bytes of the file at the address; None if the server does not say."""
-        return self._retried("", lambda: self._fs.size(self._base + self._query))
+    def batches(self, names: list[str]) -> list[list[str]]:
+        """The names in groups that one request can fetch. In a folder, each file is alone."""
+        return [[name] for name in names]
 
-    def download(self, name: str, path: Path, limit: int) -> None:
-        """Copy a file to `path`.
+    def fetch(self, names: list[str], limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
+        """Give the name and the blocks of each file. Use up the blocks before taking the next file.
 
         Args:
-            name: The file below the address, or "" for the file at the address.
-            path: Where to write it.
-            limit: The most bytes that it can have.
+            names: Files below the address, or "" for the file at the address.
+            limit: The most bytes that each can have.
 
         Raises:
             NotFound: There is no such file.
-            TooLarge: It exceeds the limit.
+            TooLarge: A file exceeds the limit.
         """
-        address = self._base + (f"/{quote(name) if self._is_http else name}" if name else "") + self._query
+        for name in names:
+            with closing(Transfer(self, name)) as transfer:
+                yield name, transfer.whole(limit)
 
-        def attempt() -> None:
-            bound = _SizeLimit(limit, self._named(name), self.stop)
-            if self._scheme == "file":  # a local copy reports no progress, and a device would never end
-                if not Path(address).is_file():
-                    raise FileNotFoundError(address)
-                bound.set_size(Path(address).stat().st_size)
-            self._fs.get_file(address, str(path), callback=bound)
+    def request(self, name: str, start: int, stop: int | None) -> Answer:
+        """Make one request, as soon as the server's rate limit allows it."""
+        while (left := self._quiet_until - time.monotonic()) > 0:
+            self.pause(left)
+        answer = self.transport.request(name, start, stop)
+        if answer.wait <= LONGEST_WAIT:  # otherwise the next request is refused, and reports it
+            self.hold_requests(answer.wait)
+        return answer
 
-        self._retried(name, attempt)
+    def hold_requests(self, seconds: float) -> None:
+        """Let no transfer send a request for that long."""
+        with self._lock:
+            now = time.monotonic()
+            if seconds and self._quiet_until <= now:
+                log.info("The server asks for a pause. Waiting %.0f s.", seconds)
+            self._quiet_until = max(self._quiet_until, now + seconds)
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, but give up as soon as `stop` is set."""
+        if self.stop.wait(seconds):
+            raise GazeprepError(f"the transfer from {self.shown} was stopped")
+
+
+class Transfer:
+    """Reads one file with as few requests as it can. After a failure, it asks for the rest.
+
+    Args:
+        remote: The source.
+        name: The file below the source's address, or "" for the file at the address.
+        stop: The offset before which all reads end; None for the end of the file.
+
+    Attributes:
+        size: After a read, the size of the whole file in bytes, if the source says it.
+        sends_parts: After a read, whether the source can send a part of the file.
+    """
+
+    def __init__(self, remote: Remote, name: str = "", stop: int | None = None):
+        self._remote, self._name, self._stop = remote, name, stop
+        self._shown = f"{remote.shown.rstrip('/')}/{name}" if name else remote.shown
+        self._answer: Answer | None = None
+        self._failures, self._last_failure_at = 0, 0
+        self.size: int | None = None
+        self.sends_parts = False
+
+    def whole(self, limit: int) -> Iterator[bytes]:
+        """The whole file in blocks. Raises TooLarge as soon as it announces or sends more than `limit` bytes."""
+        received = 0
+        for block in self.blocks(0, limit + 1):
+            received += len(block)
+            if max(received, self.size or 0) > limit:
+                raise TooLarge(self._shown, limit)
+            yield block
 
     def read(self, start: int, length: int) -> bytes:
-        """`length` bytes from `start` of the file at the address. TooLarge if the server can only send the whole."""
+        """`length` bytes from the offset `start`, or fewer if the file ends first."""
+        return b"".join(self.blocks(start, length))
 
-        def attempt() -> bytes:
-            if not self._is_http:
-                return bytes(self._fs.cat_file(self._base, start=start, end=start + length))
-            # Not cat_file, which would take a whole file into memory from a server that ignores ranges.
-            sink, headers = io.BytesIO(), {"Range": f"bytes={start}-{start + length - 1}"}
-            bound = _SizeLimit(length, self.shown, self.stop)
-            self._fs.get_file(self._base + self._query, sink, callback=bound, headers=headers)
-            return sink.getvalue()
-
-        return self._retried("", attempt) if length > 0 else b""
-
-    def _named(self, name: str) -> str:
-        return f"{self.shown.rstrip('/')}/{name}" if name else self.shown
-
-    def _retried(self, name: str, attempt: Callable[[], T]) -> T:
-        pauses = iter(PAUSES)
-        while True:
+    def blocks(self, start: int, length: int) -> Iterator[bytes]:
+        """The bytes that `read` gives, in blocks of at most `BLOCK`."""
+        position, end = start, start + length
+        while position < min(it for it in (end, self._stop, self.size) if it is not None):
+            self._remote.pause(0)
             try:
-                return attempt()
+                block = self._next_block(position, min(end - position, BLOCK))
             except GazeprepError:
                 raise
-            except Exception as raised:  # aiohttp and botocore share no narrower class
-                # fsspec reports every failure to learn a size over HTTP as a missing file.
-                error = (self._is_http and isinstance(raised, FileNotFoundError) and raised.__cause__) or raised
-                if getattr(error, "errno", None) in _LOCAL_FAULTS:
-                    raise
-                if isinstance(error, FileNotFoundError | IsADirectoryError) or getattr(error, "status", 0) == 404:
-                    raise NotFound(f"{self._named(name)} does not exist") from None
-                cause, lasting = self._explain(error)
-                if lasting or (pause := next(pauses, None)) is None or self.stop.wait(pause):
-                    advice = "" if lasting else ". Run the command again to resume."
-                    raise GazeprepError(f"cannot read {self._named(name)}: {cause}{advice}") from None
+            except FileNotFoundError:
+                raise NotFound(f"{self._shown} does not exist") from None
+            except Exception as error:  # aiohttp and botocore share no narrower class
+                self.close()
+                failure = error if isinstance(error, Failure) else self._remote.transport.explain(error)
+                self._wait_or_give_up(failure, position)
+                continue
+            if not block:
+                return
+            position += len(block)
+            yield block
 
-    def _explain(self, error: BaseException) -> tuple[str, bool]:
-        """The cause, and whether another attempt is pointless. aiohttp's own messages quote the whole address."""
-        if type(error).__name__ == "NoCredentialsError":
-            return "no S3 credentials were found. Set them, or add --anonymous for a public bucket.", True
-        if status := getattr(error, "status", None):
-            return f"the server answers with HTTP status {status}", status < 500 and status not in (408, 429)
-        if self._is_http and isinstance(error, ValueError) and not isinstance(error, OSError):
-            return "the address is malformed", True
-        if self._is_http:
-            return getattr(error, "strerror", None) or f"the connection failed ({type(error).__name__})", False
-        return str(error), self._scheme == "file" or isinstance(error, PermissionError | ValueError)
+    def close(self) -> None:
+        """End the request that is under way."""
+        if self._answer:
+            self._answer.close()
+            self._answer = None
 
+    def _next_block(self, position: int, length: int) -> bytes:
+        if self._answer is None or self._answer.position > position:
+            self.close()
+            self._answer = self._remote.request(self._name, position, self._stop)
+            self.size, self.sends_parts = self._answer.size, self._answer.sends_parts
+        answer = self._answer
+        if answer.position > position:
+            raise Failure("the server sends another part of the file than was asked for")
+        # Pass over a gap between two reads, or the start of the file if the server cannot send a part.
+        while answer.position < position and (unwanted := answer.read(min(position - answer.position, BLOCK))):
+            answer.position += len(unwanted)
+            self._remote.pause(0)
+        block = answer.read(length)
+        answer.position += len(block)
+        if not block and answer.position < (self.size or 0):
+            raise Failure("the connection ended early")
+        return block
 
-class _SizeLimit(Callback):
-    """Ends a transfer that announces or sends more than it can rightly hold."""
-
-    def __init__(self, limit: int, name: str, stop: Event):
-        super().__init__()
-        self._limit, self._name, self._stop = limit, name, stop
-
-    def call(self, *_: Any, **__: Any) -> None:
-        if self._stop.is_set():
-            raise GazeprepError(f"the transfer of {self._name} was stopped")
-        if max(self.size or 0, self.value) > self._limit:
-            raise TooLarge(f"{self._name} is larger than the {self._limit} bytes it can have")
+    def _wait_or_give_up(self, failure: Failure, position: int) -> None:
+        if position >= self._last_failure_at + BLOCK:
+            self._failures = 0
+        self._last_failure_at = position
+        message = f"cannot read {self._shown}: {failure.cause}"
+        if failure.lasting:
+            raise GazeprepError(message) from None
+        if failure.wait > LONGEST_WAIT:
+            raise GazeprepError(f"{message}, and asks to wait {failure.wait / 60:.0f} minutes. {_RESUME}") from None
+        if self._failures == len(PAUSES):
+            raise GazeprepError(f"{message}. It was tried {self._failures + 1} times. {_RESUME}") from None
+        self._remote.hold_requests(failure.wait)
+        self._remote.pause(PAUSES[self._failures])
+        self._failures += 1
 
 
 def _without_credentials(url: str) -> str:
@@ -174,3 +206,12 @@ def _without_credentials(url: str) -> str:
     place, *query = re.split(r"[?#]", rest, maxsplit=1)
     # An @ after a ? may end a password or lie in a token, so then neither side is safe to show.
     return f"{scheme}://" + ("..." if "@" in "".join(query) else place.rpartition("@")[2])
+
+
+def refuse_web_page(start: bytes, shown: str) -> None:
+    """Raise an error if `start`, the first bytes from the address `shown`, are HTML."""
+    if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        raise GazeprepError(
+            f"{shown} is a web page, not a store. Give the address that the page's download button leads to: on "
+            "Zenodo it has /files/ in it, and on Hugging Face /resolve/. A private file may also give a login page."
+        )

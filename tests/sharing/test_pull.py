@@ -11,7 +11,7 @@ import pytest
 
 import gazeprep
 from gazeprep.errors import GazeprepError, StoreError, UsageError
-from gazeprep.sharing import remote
+from gazeprep.sharing import remote, transports
 from support.sharing_tools import contents, edit_root, flip_byte, run, serving
 from support.sharing_tools import stock as stock
 
@@ -57,7 +57,7 @@ def test_every_file_may_fail_once(server, source, tmp_path, fault):
 
 
 def test_silent_server_times_out_and_is_tried_again(server, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "READ_SECONDS", 1)
+    monkeypatch.setattr(transports, "READ_SECONDS", 1)
     server.fault = lambda name, count: "stall" if name.endswith(SHARD) and count == 1 else None
     assert contents(gazeprep.pull(server.store, tmp_path / "copy")) == contents(source)
     assert server.requests[f"my store/{SHARD}"] >= 2
@@ -136,11 +136,12 @@ def test_other_stores_and_folders_are_kept(stock, source, tmp_path):
 def test_zip_over_http(source, tmp_path, ranges, name):
     gazeprep.pack(source, source.parent / name)
     with serving(source.parent, ranges) as server:
-        server.fault = lambda name, count: "drop" if count % 20 == 3 else None
+        server.fault = lambda name, count: "drop" if count % 4 == 3 else None
         assert contents(gazeprep.pull(f"{server.url}/{name}", tmp_path / "copy")) == contents(source)
 
 
-def test_repair_from_a_zip_reads_little_of_it(server, source, tmp_path):
+def test_repair_from_a_zip_reads_little_of_it(server, source, tmp_path, monkeypatch):
+    monkeypatch.setattr("gazeprep.sharing.archive._TAIL", 100)  # the usual tail would be all of this small zip
     packed = gazeprep.pack(source, source.parent / "a.zip")
     copy = shutil.copytree(source, tmp_path / "copy")
     flip_byte(copy / SHARD)

@@ -90,14 +90,24 @@ class _Handler(BaseHTTPRequestHandler):
         name = unquote(address.path)[1:]
         with server.lock:
             server.requests[name] += 1
+            server.targets.append(self.path)
             server.seen.add((address.query, self.headers["Authorization"]))
             fault = server.fault(name, server.requests[name])
-        if isinstance(fault, int) or not (server.folder / name).is_file():
-            return self.send_error(fault if isinstance(fault, int) else 404)
-        body = (server.folder / name).read_bytes()
-        part = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        body = bytearray(body[int(part[1]) : int(part[2]) + 1] if part else body)
+        if isinstance(fault, int):
+            return self.send_page(fault, {})
+        if isinstance(fault, tuple):
+            return self.send_page(*fault)
+        if not (server.folder / name).is_file():
+            return self.send_page(404, {})
+        whole = (server.folder / name).read_bytes()
+        part = server.ranges and fault != "whole" and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
+        start, stop = (int(part[1]), int(part[2] or len(whole)) + 1) if part else (0, None)
+        if part and start >= len(whole):
+            return self.send_page(416, {})
+        body = bytearray(whole[start:stop])
         self.send_response(206 if part else 200)
+        if part:
+            self.send_header("Content-Range", f"bytes {start}-{start + len(body) - 1}/{len(whole)}")
         if fault != "endless":
             self.send_header("Content-Length", str(len(body)))
         self.end_headers()
@@ -113,6 +123,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def send_page(self, status, headers):
+        page = b"\n<!DOCTYPE html><html><body>A page for people.</body></html>"
+        self.send_response(status)
+        for name, value in {"Content-Type": "text/html", "Content-Length": len(page), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(page if self.command == "GET" else b"")
+
     def log_message(self, *arguments):
         pass
 
@@ -126,10 +144,14 @@ class _Server(ThreadingHTTPServer):
 
 @contextmanager
 def serving(folder, ranges=True):
-    """Lists nothing. `server.fault(name, nth request)` gives None, a status, "drop", "flip", "stall" or "endless"."""
+    """Serves a folder and lists nothing. `server.targets` are the paths and queries as they were spelt in requests.
+
+    `server.fault(name, nth request)` gives None, "drop", "flip", "stall", "endless", "whole" (the range is ignored), a
+    status, or a status and headers. A status comes with a web page.
+    """
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.folder, server.ranges, server.fault = folder, ranges, lambda name, count: None
-        server.requests, server.seen, server.sent = Counter(), set(), 0
+        server.requests, server.seen, server.targets, server.sent = Counter(), set(), [], 0
         server.lock, server.closing = threading.Lock(), threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
