@@ -21,16 +21,23 @@ from gazeprep.view_table import EYE_VIEWS
 log = logging.getLogger(__name__)
 RECORD = "gazeprep_export.json"
 _ADVICE = {
-    "partial_frame": "their frames lack a camera, which would shift readers that take it from the row number; "
-    "--partial-frames keeps them",
+    "partial_frame": "another camera's picture of the same frame is missing, so readers that work out the camera from "
+    "the row number would go wrong; --partial-frames keeps them",
     "listed_but_absent": "the sample lists name them, but the store has no good row for them",
     "unlabelled": "they have no gaze, which this layout needs; --layout xgaze keeps them",
+}
+_REASONS = {
+    "failed": "that failed in the build",
+    "partial_frame": "in incomplete frames",
+    "listed_but_absent": "listed but not in the store",
+    "not_listed": "not in the sample lists",
+    "unlabelled": "without gaze",
 }
 
 
 @dataclass(frozen=True)
 class Export:
-    """What was written. It also serves as the folder's path."""
+    """What `export` wrote. It can be used as the path of its folder."""
 
     path: Path
     format: str
@@ -49,20 +56,68 @@ class Export:
         return vars(self) | {"path": str(self.path)}
 
     def __str__(self) -> str:
-        left_out = f"; left out: {_counts(self.left_out)}" if self.left_out else ""
-        return f"{self.samples} samples of {self.view} at {self.size} px as {self.format}{left_out}\n{self.path}"
+        left_out = f" Left out: {_counts(self.left_out)}." if self.left_out else ""
+        written = f"Exported {self.samples} samples of the {self.view} view at {self.size} px as {self.format}."
+        return f"{written}{left_out}\n{self.path}"
 
 
 @ExportOptions.document
 def export(store: PathLike | Store, out: PathLike, format: str, *, progress: bool = True, **given: Any) -> Export:
-    """Write the good rows of a store in a format that other trainers read. See docs/exports.md.
+    """Write the good rows of a store in a format that other trainers read.
+
+    Rows that failed are never exported, and unknown values are NaN. An interrupted export starts over. A subject or
+    split whose name is not just ASCII letters, digits, `_` and `-`, or differs from another only in case, gets a plain
+    name with a hash. `gazeprep_export.json` maps those names and the camera numbers, and holds the recipe and licence.
+
+    **`xgaze-h5`** writes one HDF5 file for each subject, such as `train/subject0000.h5`. Each has these arrays:
+
+    | Array | Shape | Content |
+    |---|---|---|
+    | `face_patch` | N, size, size, 3 | uint8, BGR, compressed with LZF, one chunk for each face |
+    | `face_gaze`, `face_head_pose` | N, 2 | Pitch and yaw in radians; no `face_gaze` where labels are withheld |
+    | `face_mat_norm` | N, 3, 3 | The rotation from the camera to the view |
+    | `frame_index`, `cam_index` | N, 1 | Cameras count from 0, as in the official script |
+    | `key` | N | The store's key, which other readers ignore |
+
+    `train_test_split.json` lists the files, ETH-XGaze's in the official order. The split `all` is written as `train`.
+    ETH-XGaze's `test_specific` is the folder `test_person_specific`, and is listed under both names. Some readers take
+    a missing label for zero, so the rows without gaze in a split that has gaze go to `SPLIT.unlabelled`. ETH-XGaze's
+    rows go frame by frame, and other datasets keep the store's order. A large export runs in Dask processes.
+
+    **`gazehub`** writes JPEG files of quality 95 under `Image/`, and copies those of a `jpeg` store unless they are
+    resized or mirrored. A label file has a header and one line for each sample. Its layout is the dataset's own or else
+    `mpii`, in which any dataset can be written:
+
+    - `mpii` (`Image/p00/face/1.jpg`, `Label/p00.label`):
+      `Face Left Right Origin WhichEye 3DGaze 3DHead 2DGaze 2DHead Rmat Smat GazeOrigin`
+    - `eyediap` (`Image/p1/face/1.jpg`, `Label/p1.label`):
+      `Face Left Right metapath 3DGaze 3DHead 2DGaze 2DHead Rvec Svec GazeOrigin`
+    - `xgaze` (`Image/train/subject0000/1.jpg`, `Label/train.label`):
+      `face gaze head origin cam_index frame_index normmat`
+    - `gaze360` (`Image/train/Face/1.jpg`, `Label/train.label`): `Face Left Right Origin 3DGaze 2DGaze`
+
+    Angles are yaw and pitch in radians, except in `xgaze`, which has pitch first and adds `trainYP.label` with yaw
+    first. With several splits, the first two layouts write a folder for each, as in `Label/train/train01.label`.
+    `3DHead`, `Rmat` and `Rvec` are rotation vectors. `Smat` is (1, 1, 600 mm / distance), or all 1 for `crop`, and
+    `GazeOrigin` is the gaze's origin after that rotation and scale. In `gaze360`, `3DGaze` has x to the left and y up,
+    and that dataset's own crops carry its published label. Only `xgaze` keeps rows without gaze: they lack the `gaze`
+    field and get no `YP` file.
+
+    A store with eye views also gives grey, histogram-equalized eye pictures, and a row with a failed eye is left out.
+    As in GazeHub, `left` is the eye on the picture's left, which is the store's `eye_right`. In `xgaze`, the two paths
+    end the line. Without eye views, `Left` and `Right` are `none`.
+
+    With `sample_lists`, both formats follow MPIIGaze's lists in order, repeats included. A `right` line is mirrored:
+    the pictures are flipped, the eyes trade places, and the gaze, the head and `face_mat_norm` are mirrored, while
+    `Rmat` stays, as in GazeHub's files. Without the lists, each picture appears once and `WhichEye` is `left`.
 
     Args:
         store: The store, or its path.
         out: The folder. The files appear in it once all are whole.
-        format: A name in `exports.formats.FORMATS`, such as "gazehub" or "xgaze-h5".
+        format: "gazehub" or "xgaze-h5".
         progress: Whether to show a progress bar in a terminal.
-        **given: The options below, and the format's own.
+        **given: The options below. `gazehub` also takes `layout`; `xgaze-h5` also takes `partial_frames` and
+            `scheduler`.
 
     Returns:
         What was written and what was left out.
@@ -117,4 +172,4 @@ def _checked_options(format: str, given: dict[str, Any]) -> ExportOptions:
 
 
 def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count} {reason}" for reason, count in counts.items())
+    return ", ".join(f"{count} {_REASONS.get(reason, reason)}" for reason, count in counts.items())

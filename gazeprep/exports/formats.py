@@ -1,6 +1,7 @@
 """The formats that `export` writes, and their options. Imports no numpy, so that `--help` can use it.
 
-A new format is a module like `gazehub.py` and a line in `FORMATS`. Its module has two functions:
+A new format is a module like `gazehub.py` and a line in `FORMATS`. What it needs to know of a dataset stands under
+`[exports]` in that dataset's manifest. Its module has two functions:
 
     leave_out(samples: Samples, options) -> None
         Drops the samples that the format cannot hold.

@@ -139,7 +139,7 @@ class Samples:
         """Leave out the frames that lack a camera: some readers take the camera from the row number."""
         count, expected = len(self.cameras), len(self._all_cameras)
         if count != expected:
-            message = "there are %d cameras, so readers that take the camera from row %% %d will be wrong"
+            message = "the export has %d cameras, so readers that work out the camera as row %% %d will get it wrong"
             log.warning(message, count, expected)
         cameras_in_frame = self._table.groupby(["file", "unlabelled", "frame"])["camera"].transform("size")
         self._keep(cameras_in_frame == count, "partial_frame")

@@ -46,7 +46,10 @@ class Demo:
 
 
 def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str | None = None) -> Demo:
-    """Synthesize and build each dataset whose manifest has demo options, and show the result.
+    """Make small synthetic datasets, build a store of each, and write pictures of the result. Needs no download.
+
+    The datasets imitate MPIIFaceGaze, ETH-XGaze, EYEDIAP and EVE. The folder gets their files in `raw/`, the stores in
+    `stores/`, an HTML report on each store, and `faces.jpg`, which shows faces with gaze arrows.
 
     Args:
         out: The folder, which may be that of an earlier demo.
@@ -55,6 +58,9 @@ def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str |
 
     Returns:
         The paths of the stores, the reports and a picture of faces.
+
+    Raises:
+        GazeprepError: A dataset, store or file that no demo made has one of these names in the folder.
     """
     WorkerOptions(workers=workers, scheduler=scheduler)  # checks them
     releases = {name: it.synth["demo"] for name, it in installed_manifests().items() if "demo" in it.synth}
@@ -68,7 +74,7 @@ def demo(out: PathLike = "demo", *, workers: int | None = None, scheduler: str |
         with nullcontext(scheduler) if scheduler else local_cluster(processes) as address:
             for dataset, options in releases.items():
                 raw = root / "raw" / dataset
-                log.info("%s: a synthetic release in %s", dataset, raw)
+                log.info("Building %s from synthetic data in %s", dataset, raw)
                 if not raw.exists():
                     synthesize(dataset, output.drafts / "raw" / dataset, **options)
                     output.publish(keep_earlier=True)

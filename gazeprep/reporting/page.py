@@ -34,13 +34,24 @@ def report(
     raw: PathLike | None = None,
     **files: PathLike | None,
 ) -> Path:
-    """Write one self-contained HTML page about a store.
+    """Write one self-contained HTML page about a store, to check its labels by eye.
+
+    The page shows:
+
+    - samples from raw frame to crop to normalized face, with gaze arrows and head axes;
+    - heat maps of gaze and head pose in each face view;
+    - the rows of each subject and camera, and the dropped samples by reason;
+    - the least plausible samples: gaze farthest from where the face points, the most unusual distances and, with a
+      detector, the least certain faces and the head poses farthest from the annotated ones;
+    - the recipe.
+
+    The page holds faces from the dataset, so the dataset's licence covers it.
 
     Args:
-        store: The store, or its path.
+        store: The store, or the path of its folder or zip.
         out: The page; by default NAME.report.html beside the store.
         raw: The release, to show raw frames. By default the usual raw location, if the release is there.
-        **files: Those that the dataset's own options named when the store was built, such as `calibration`.
+        **files: To show raw frames, the `calibration` or `supplement` with which the store was built, if any.
 
     Returns:
         The page's path.
@@ -99,7 +110,7 @@ def _raw_frames(store: Store, rows: Array, raw: PathLike | None, files: dict[str
             raise
         return {}  # nobody asked for them
     if raw is not None and len(frames) < len(rows):
-        log.warning("%s has the raw frames of %d of the %d samples shown", raw, len(frames), len(rows))
+        log.warning("%s has the raw frames of %d of the %d samples in the report", raw, len(frames), len(rows))
     return frames
 
 

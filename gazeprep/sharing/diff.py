@@ -41,7 +41,7 @@ _UNITS = {
 
 @dataclass(frozen=True)
 class Labels:
-    """One array, over the rows that both stores have."""
+    """How one array of labels differs, over the rows that both stores have."""
 
     differing: int  # known in both, and beyond the tolerance
     known_in_one: int
@@ -54,12 +54,14 @@ class Labels:
         parts = [f"{self.differing} rows differ"] if self.differing else []
         if self.max:
             parts.append(f"mean {self.mean:.4g}{self.unit}, at most {self.max:.4g}{self.unit} ({self.worst})")
-        return ", ".join(parts + ([f"{self.known_in_one} rows are known in one only"] if self.known_in_one else []))
+        return ", ".join(
+            parts + ([f"{self.known_in_one} rows have this label in only one store"] if self.known_in_one else [])
+        )
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """One image array, over the rows that are good in both stores."""
+    """How one array of images differs, over the rows that are good in both stores."""
 
     agree: bool
     rows: int
@@ -70,12 +72,12 @@ class Pixels:
 
     def __str__(self) -> str:
         if self.agree:
-            return f"all {self.rows} agree"
+            return f"all {self.rows} images agree"
         if self.mean_levels is None:
-            return "the sizes differ"
+            return "the images have different sizes"
         return (
-            f"{self.same_bytes} of {self.rows} have the same bytes; of {self.decoded} others that were decoded, "
-            f"{self.differing} differ, by {self.mean_levels:.3g} grey levels on average"
+            f"{self.same_bytes} of {self.rows} images are identical. {self.decoded} of the others were compared, and "
+            f"{self.differing} differ; the mean difference is {self.mean_levels:.3g} of 255 levels"
         )
 
 
@@ -116,7 +118,8 @@ class Difference:
             if self.arrays_only_in[side]:
                 lines.append(f"arrays only in {side}: {', '.join(self.arrays_only_in[side])}")
             if self.older_than[side]:
-                lines.append(f"not compared, since {side} is older than them: {', '.join(self.older_than[side])}")
+                names = ", ".join(self.older_than[side])
+                lines.append(f"not compared, since an earlier release wrote {side} without them: {names}")
         for name, changes in self.statuses.items():
             lines.append(f"{name}: " + ", ".join(f"{change} in {count} rows" for change, count in changes.items()))
         if self.common:
@@ -126,14 +129,24 @@ class Difference:
 
 
 def diff(a: PathLike | Store, b: PathLike | Store) -> Difference:
-    """Compare two stores row by row, matched by key.
+    """Compare the samples, labels and pixels of two stores. Rows are matched by their key.
+
+    Directions and rotations are compared by the angle between them, in degrees. Other labels are compared by the
+    largest difference of a value. A difference of up to 10⁻⁶ counts as equal.
+
+    Pixels are compared in the rows that are good in both stores. Images with different checksums are decoded: first up
+    to 256 from all over the store, and then all of them if those agree. Data with equal checksums is not read, so use
+    `verify` to find damage.
+
+    Differing options are listed as an explanation, but do not count: an `lz4` and a `zstd` store can be the same. Nor
+    does an array count that one store lacks because an earlier release wrote that store.
 
     Args:
         a: A store, or its path.
         b: The other.
 
     Returns:
-        The differences in options, rows, statuses, labels and pixels.
+        The differences in options, rows, statuses, labels and pixels. Its `same` is the verdict.
     """
     a, b = open_store(a), open_store(b)
     pair = _Pair(a, b)

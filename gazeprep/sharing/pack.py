@@ -25,16 +25,24 @@ def pack(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Path:
-    """Write a store as one zip, and check every chunk in it. The same store always gives the same bytes.
+    """Write a store as one zip that is read without unpacking, and check every chunk in it.
+
+    The zip is uncompressed (zip64 where needed), and the same store always gives the same bytes. It gets its name
+    only after the check. `GazeDataset`, `info`, `verify`, `diff`, `report`, `export` and `convert` all take it in
+    place of a folder. Plain Zarr opens it with `zarr.open_group(zarr.storage.ZipStore(file, mode="r"), mode="r")`.
 
     Args:
         store: The store, or its path.
         file: The zip to write.
-        overwrite: Whether to replace an earlier zip, once the new one is whole.
+        overwrite: Whether to replace an earlier zip of a store, once the new one is whole. No other file is replaced.
         progress: Whether to show a progress bar in a terminal.
 
     Returns:
         The zip's path.
+
+    Raises:
+        StoreError: The store is damaged.
+        GazeprepError: The file exists, or its disk has too little room.
     """
     store = open_store(store)
     with output_file(

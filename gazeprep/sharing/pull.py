@@ -40,15 +40,40 @@ _LARGEST_ROOT, _LARGEST_LABEL_FILE = 2**24, 2**28
 
 @PullOptions.document
 def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any) -> Path:
-    """Copy a store and check every file; or resume or repair such a copy.
+    """Copy a store into a folder, and check every file. Run it again to resume or repair the copy.
+
+    The folder appears only when the copy is whole. Until then the files lie beside it, in `STORE.work`. If the folder
+    holds a copy of the same store, only its damaged and missing files are fetched. Another store is replaced only with
+    `overwrite`, and any other file, or folder with visible files, is never replaced.
+
+    Any static web server will do, because the store's metadata names every file. A zip is read in parts, with about
+    one request for each 32 MiB. If the server cannot send parts, as `python -m http.server` cannot, the zip is first
+    downloaded whole. That needs its size again in free space and cannot be resumed, so serve the store's folder there.
+
+    For HTTP(S), credentials come from `user:password@` or the query in the address, or from `~/.netrc`, and the proxy
+    variables apply. S3 needs the `s3` extra, and uses AWS's usual files and variables, such as `AWS_ENDPOINT_URL`.
+    Messages never show a password or a query.
+
+    A transfer that drops, is silent for 30 s, or gets the HTTP status 408, 429 or 5xx goes on from its last byte. It
+    gives up after six such failures in a row. If the server states a rate limit, all transfers wait for it, for up to
+    ten minutes at a time. A file that arrives with wrong bytes is fetched up to three times.
+
+    Each file is checked against CRC32C checksums that start in the store's `zarr.json`. This finds damage but not
+    forgery, so use HTTPS and a source that you trust. Files in a zip that the metadata does not name are ignored.
 
     Args:
         url: A store's folder or packed zip, as a path or an http://, https:// or s3:// address.
         store: The folder of the copy.
         progress: Whether to show a progress bar in a terminal.
+        **given: The options below.
 
     Returns:
         The copy's path.
+
+    Raises:
+        GazeprepError: A file is missing, refused, damaged every time, or larger than its rows allow (256 MiB for
+            labels). Or the store is unfinished, names a path outside itself, or claims more than 10⁹ rows, 10⁶ files
+            or 65,536 rows in a file.
     """
     options = PullOptions.of(given)
     remote = Remote(os.fspath(url), options.workers, options.anonymous, options.endpoint_url)
@@ -75,7 +100,7 @@ def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any)
             for stale in workspace.entries("pull"):
                 workspace.discard(stale)
         damage_note(target).unlink(missing_ok=True)
-    log.info("Fetched %d files; all are checked.\n%s", fetched, terms(wanted))
+    log.info("Fetched %d files. Every file of the copy is intact.\n%s", fetched, terms(wanted))
     return target
 
 
@@ -123,8 +148,8 @@ def _open_root(root: bytes, source: Source, folder: Path) -> Store:
         or store.shards * len(images) + store.label_chunks * len(store.columns) > _MOST_FILES
     ):
         raise StoreError(
-            f"{source.shown} claims an absurd size. The limits are {_MOST_ROWS} rows, {_MOST_FILES} files and "
-            f"{_MOST_ROWS_PER_FILE} rows in a file."
+            f"{source.shown} claims an absurd size. The limits are {_MOST_ROWS:,} rows, {_MOST_FILES:,} files and "
+            f"{_MOST_ROWS_PER_FILE:,} rows in a file."
         )
     return store
 
@@ -171,7 +196,7 @@ class _Copy:
         self._reopen()
 
     def complete(self, progress: bool) -> int:
-        """Returns how many files were fetched."""
+        """Make the folder a whole copy, and return how many files were fetched."""
         fetched = 0
         with progress_bar("pulling", len(self._checks), "files", progress) as bar:
             # Metadata, then label chunks, then shards: each kind is checked against the one before.
@@ -190,7 +215,7 @@ class _Copy:
                 if names:
                     raise StoreError(
                         f"{len(names)} files of {self._source.shown} arrive damaged every time "
-                        f"({', '.join(names[:3])}). Have the store verified there; then pull again to resume."
+                        f"({', '.join(names[:3])}). Ask its owner to run `gazeprep verify` on it, then pull again."
                     )
                 self._require_shapes()
         for name in self._store.attrs.nodes if fetched else ():
@@ -198,7 +223,7 @@ class _Copy:
         return fetched
 
     def _reopen(self) -> None:
-        """A store keeps files open, and would go on reading those that were replaced."""
+        """Open the store anew: it keeps files open, and would go on reading those that were replaced."""
         self._checks = {damage.file: check for damage, check in file_checks(Store(self._folder))}
 
     def _limit(self, name: str) -> int:
@@ -233,13 +258,9 @@ class _Copy:
     def _is_intact(self, name: str) -> bool:
         try:
             self._checks[name]()
-        except (
-            StoreError,
-            ValueError,
-            LookupError,
-            TypeError,
-            RuntimeError,
-        ):  # the last four: invalid, with valid checksums
+        except StoreError:
+            return False
+        except (ValueError, LookupError, TypeError, RuntimeError):  # its checksum is right, but its content is invalid
             return False
         return True
 

@@ -44,7 +44,7 @@ def test_stores_without_a_common_row(stock):
 def test_other_views_and_sizes(stock):
     found = gazeprep.diff(stock.store(), stock.store(mode="crop", size=48))
     assert "norm/image" in found.arrays_only_in["a"] and not found.arrays_only_in["b"]
-    assert list(found.labels) == ["crop/warp"] and "crop/image: the sizes differ" in str(found)
+    assert list(found.labels) == ["crop/warp"] and "crop/image: the images have different sizes" in str(found)
 
 
 def test_label_differences_in_degrees(stock, tmp_path):
