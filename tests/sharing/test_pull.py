@@ -146,7 +146,9 @@ def test_repair_from_a_zip_reads_little_of_it(server, source, tmp_path, monkeypa
     copy = shutil.copytree(source, tmp_path / "copy")
     flip_byte(copy / SHARD)
     assert contents(gazeprep.pull(f"{server.url}/a.zip", copy)) == contents(source)
-    assert server.sent < packed.stat().st_size / 3
+    directory = packed.stat().st_size - packed.read_bytes().index(b"PK\x01\x02")
+    needed = directory + 2 * (source / "zarr.json").stat().st_size + (source / SHARD).stat().st_size
+    assert server.sent < needed + 1000 < packed.stat().st_size / 2
 
 
 def test_damaged_zips_are_refused(source, tmp_path):
