@@ -147,7 +147,8 @@ def test_repair_from_a_zip_reads_little_of_it(server, source, tmp_path, monkeypa
     flip_byte(copy / SHARD)
     assert contents(gazeprep.pull(f"{server.url}/a.zip", copy)) == contents(source)
     directory = packed.stat().st_size - packed.read_bytes().index(b"PK\x01\x02")
-    needed = directory + 2 * (source / "zarr.json").stat().st_size + (source / SHARD).stat().st_size
+    # The root is read twice, and as the last member its range runs on over the directory.
+    needed = 3 * directory + 2 * (source / "zarr.json").stat().st_size + (source / SHARD).stat().st_size
     assert server.sent < needed + 1000 < packed.stat().st_size / 2
 
 
