@@ -13,14 +13,15 @@ FRAMES = (CAMERA, *FACE_VIEWS)
 class FrameOptions(Options):
     """The frames that tables of predictions are in."""
 
-    frame: str = option(
-        "norm",
+    frame: str | None = option(
+        None,
         "The coordinate frame that the predictions are in: the camera's, or that of the view which the model saw.",
         choices=FRAMES,
+        default_in_words="camera for a file that `score` or `evaluate` wrote, and otherwise norm",
     )
     against_frame: str | None = option(
         None,
         "The coordinate frame of the predictions given by `--against`.",
         choices=FRAMES,
-        default_in_words="the same as --frame",
+        default_in_words="camera for a file that `score` or `evaluate` wrote, and otherwise the same as --frame",
     )

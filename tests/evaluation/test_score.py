@@ -257,6 +257,14 @@ def test_a_run_trains_and_is_scored_by_the_sample_lists(store, lists, tmp_path):
     assert (score.scored, score.gaze_degrees) == (18, pytest.approx(expected, abs=1e-3))
 
 
+def test_a_file_that_gazeprep_wrote_is_read_in_the_camera_frame(store, tmp_path):
+    file = gazeprep.score(raised(store), store, out=tmp_path).files[1]
+    for ours, theirs, frame in [(file, raised(store), None), (raised(store), file, "norm")]:
+        (comparison,) = gazeprep.score(ours, store, frame, against=theirs).comparisons
+        assert comparison.gaze_degrees == pytest.approx((ERROR.mean(), ERROR.mean()), abs=1e-3)
+    assert gazeprep.score(file, store, "norm").scores[0].preprocessing == "predictions in the norm frame"
+
+
 def test_what_evaluate_writes_scores_alike(store, tmp_path):
     result = gazeprep.evaluate(gazeprep.train(store, tmp_path, fold=0, **TINY), store)
     again = gazeprep.score(result.files[1], store, "camera")
