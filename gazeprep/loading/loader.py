@@ -24,6 +24,7 @@ from gazeprep.loading.draws import LOADER_PASS
 from gazeprep.loading.groups import Groups
 from gazeprep.loading.memory import Buffers, Transfer
 from gazeprep.loading.sampler import ShardSampler, rank_and_processes
+from gazeprep.store.reader import Store
 
 _MOST_DEFAULT_THREADS = 8
 _SMALL_IMAGE_PIXELS = 128 * 128  # a second thread is a loss at 64 px, and a gain at 224 px
@@ -92,6 +93,8 @@ class Loader:
         sampler: Iterable[int] | None = None,
         prefetch: int = 1,
     ):
+        if isinstance(dataset, str | os.PathLike | Store):
+            raise UsageError("a Loader takes a dataset, not a store: give it GazeDataset(store)")
         require_at_least(1, batch_size=batch_size)
         require_at_least(0, threads=threads, prefetch=prefetch, seed=seed)
         if threads is None:

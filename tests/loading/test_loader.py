@@ -284,3 +284,8 @@ def test_tensors_go_to_the_device(built):
 def test_bad_options_are_refused(built, options):
     with pytest.raises(UsageError):
         Loader(GazeDataset(built), **{"batch_size": 4} | options)
+
+
+def test_a_store_in_place_of_a_dataset_is_refused(built):
+    with pytest.raises(UsageError, match=r"GazeDataset\(store\)"):
+        Loader(str(built), 4)
