@@ -154,8 +154,8 @@ class Reference:
             if self.own_boxes and other.detects:
                 advice = " Give each face's box, or train on a store built with --detector insightface."
             raise GazeprepError(
-                f"{what} is not made like {self.name}: {'; '.join(differences)}. Those patches are {trained}.{advice} "
-                "Add --force to go on all the same."
+                f"{what} is not made like {self.name}: {'; '.join(differences)}. "
+                f"The patches should be: {trained}.{advice} Add --force to go on all the same."
             )
         if self.own_boxes is None and other.detects and not (trained.detects or get_view(trained.view).needs_pose):
             log.warning(
