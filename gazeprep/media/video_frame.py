@@ -10,15 +10,16 @@ from av.video.reformatter import VideoReformatter
 
 from gazeprep._util.arrays import Array
 from gazeprep.media.frame import WHOLE, Bounds, Decoded, Frame
-from gazeprep.media.headers import frame_header
+from gazeprep.media.headers import MediaError, frame_header
+from gazeprep.status import Status
 
 # FFmpeg converts these without interpolating colour, so a region gets the very pixels that the whole frame would.
 _CROPPABLE_FORMATS = ("yuv420p", "yuvj420p")
 _ALIGNMENT = 16  # of a region's corner, which keeps the resampler's grid for halving
 _SIDE_STEP = 64  # regions come in few sizes, since FFmpeg prepares anew for each
 _MOST_SIZES = 16
-_BT709, _UNTAGGED = 1, 2  # as H.273 numbers colour matrices, primaries and transfer curves
-_BT2020, _UNKNOWN_PRIMARIES, _HDR_CURVES = 9, (0, _UNTAGGED, 3), (16, 18)  # the curves are PQ and HLG
+_BT709, _UNTAGGED, _RESERVED = 1, 2, 3  # as H.273 numbers colour matrices, primaries and transfer curves
+_BT2020, _UNKNOWN_PRIMARIES, _HDR_CURVES = 9, (0, _UNTAGGED, _RESERVED), (16, 18)  # the curves are PQ and HLG
 _of_thread = threading.local()
 
 
@@ -36,6 +37,8 @@ class Converter:
 
     def convert(self, frame: av.VideoFrame, bounds: Bounds) -> Decoded:
         """The frame's pixels within `bounds`, or more of them."""
+        if frame.colorspace == _RESERVED:  # some encoders write it for "untagged", and FFmpeg refuses it
+            frame.colorspace = _UNTAGGED
         if frame.color_trc in _HDR_CURVES:
             return Decoded(_hdr_to_rgb(frame))
         if self._untagged_is_bt709 and frame.colorspace == _UNTAGGED:
@@ -77,7 +80,10 @@ class VideoFrame(Frame):
 
     def decode(self, shrink: float = 1, bounds: Bounds = WHOLE) -> Decoded:
         """See `Frame.decode`. The pixels are at full size, and a frame that was converted whole is kept."""
-        decoded = self._whole or self._converter.convert(self._frame, bounds)
+        try:
+            decoded = self._whole or self._converter.convert(self._frame, bounds)
+        except av.error.OSError:  # as for the matrices YCgCo and ICtCp; it would pass for a fault of the disk
+            raise MediaError(Status.UNREADABLE, "has a colour space that FFmpeg cannot convert to RGB") from None
         if decoded.pixels.shape[1::-1] == self.header.stored_size:
             self._whole = decoded
         return decoded
@@ -90,6 +96,8 @@ def _hdr_to_rgb(frame: av.VideoFrame) -> Array:
         _of_thread.reformatter = VideoReformatter()
     if frame.color_primaries in _UNKNOWN_PRIMARIES:
         frame.color_primaries = _BT2020
+    if frame.width % 2 or frame.height % 2:  # FFmpeg's one-step conversion gives such frames wrong colours
+        frame = frame.reformat(format="yuv444p16le", threads=1)
     ordinary = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
     return _of_thread.reformatter.reformat(frame, format="rgb24", threads=1, **ordinary).to_ndarray()
 

@@ -4,6 +4,7 @@ import pytest
 
 from gazeprep.geometry import crop_warp
 from gazeprep.media.frame import ArrayFrame
+from gazeprep.media.headers import MediaError
 from gazeprep.media.ideal import IdealFrame
 from gazeprep.media.video import video_frames
 from gazeprep.media.video_frame import Converter, VideoFrame
@@ -55,15 +56,26 @@ def test_an_hdr_video_has_the_colours_of_an_ordinary_one(tmp_path):
     signal = np.where(scene < 1 / 12, np.sqrt(3 * scene), 0.17883277 * np.log(12 * scene - 0.28466892) + 0.55991073)
     luma = signal @ luma_weights
     codes = 64 + 876 * luma, 512 + 896 * (signal[2] - luma) / 1.8814, 512 + 896 * (signal[0] - luma) / 1.4746
-    frame = av.VideoFrame(64, 64, "yuv420p10le")
+    frame = av.VideoFrame(65, 64, "yuv420p10le")  # an odd width is the harder case
     for plane, code in zip(frame.planes, codes, strict=True):
         np.frombuffer(plane, np.uint16)[:] = round(code)
-    with av.open(str(tmp_path / "phone.mp4"), "w") as container:
-        stream = container.add_stream("libx264", rate=30, options={"qp": "0"})
+    with av.open(str(tmp_path / "phone.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", rate=30)
         encoder = stream.codec_context
-        encoder.width, encoder.height, encoder.pix_fmt = 64, 64, "yuv420p10le"
+        encoder.width, encoder.height, encoder.pix_fmt = 65, 64, "yuv420p10le"
         for tagged in (encoder, frame):
             tagged.colorspace, tagged.color_primaries, tagged.color_trc = 9, 9, 18
         container.mux([*stream.encode(frame), *stream.encode(None)])
-    (read,) = video_frames(tmp_path / "phone.mp4", np.array([0]), 1, False)
-    assert read.decode().pixels[9, 9] == pytest.approx(colour, abs=4)
+    (read,) = video_frames(tmp_path / "phone.mkv", np.array([0]), 1, False)
+    assert np.abs(read.decode().pixels - colour).max() <= 4
+
+
+def test_a_reserved_colour_matrix_counts_as_untagged_and_an_unknown_one_is_a_fault_of_the_file():
+    frame = noise(64, 48)
+    frame.colorspace = 1
+    as_bt709 = frame.to_ndarray(format="rgb24")
+    frame.colorspace = 3
+    np.testing.assert_array_equal(VideoFrame(frame, Converter(True), False).decode().pixels, as_bt709)
+    frame.colorspace = 14  # ICtCp
+    with pytest.raises(MediaError, match="colour space"):
+        VideoFrame(frame, Converter(), False).decode()
