@@ -1,5 +1,6 @@
 """The Dask cluster that a build runs on."""
 
+import asyncio
 import logging
 import math
 import os
@@ -18,6 +19,7 @@ from typing import Any, TypeVar
 import dask
 from dask.utils import format_time
 from distributed import Client, KilledWorker, LocalCluster, as_completed
+from distributed.protocol.pickle import dumps
 
 from gazeprep import __version__
 from gazeprep._util.system import require_posix
@@ -203,11 +205,12 @@ class Workers:
         name = f"{function.__name__}-{uuid.uuid4().hex}"
         futures: dict[Any, int] = {}
         waiting, done, gave_up = enumerate(items), threading.Event(), threading.Event()
-        finished = as_completed(loop=self._client.loop)
+        finished, run = as_completed(loop=self._client.loop), _task_runner()
 
         def submit(count: int) -> None:
             for index, item in islice(waiting, count):
-                future = self._client.submit(_run, _Call(function, shared, item), key=(name, index), priority=-index)
+                call = dumps((function, shared, item))
+                future = self._client.submit(run, __version__, call, key=(name, index), priority=-index)
                 futures[future] = index
                 finished.add(future)
 
@@ -230,6 +233,8 @@ class Workers:
             if gave_up.is_set():
                 cause = f"the Dask scheduler has had no worker for {format_time(self._patience)}; see the workers' logs"
             raise GazeprepError(f"{cause}. Finished work is kept: run the command again to resume.") from None
+        except ImportError as error:
+            raise GazeprepError(f"a worker cannot do this work ({error}): install the same everywhere") from None
         except KilledWorker:
             raise GazeprepError(
                 "a worker died on the same task again and again, most likely for lack of memory. "
@@ -260,17 +265,22 @@ class Workers:
         return False
 
 
-class _Call:
-    """Opaque to Dask, which would otherwise search dataclasses and lists for futures."""
+def _task_runner() -> Callable[[str, bytes], Any]:
+    """The function of every task. It takes the driver's version, and a pickled function with its arguments.
 
-    def __init__(self, function: Callable[..., Any], *arguments: Any):
-        self.function, self.arguments, self.version = function, arguments, __version__
+    Dask ends a worker that cannot unpickle a task, and tells the driver nothing. So this function is nested, which has
+    it sent by value, and it unpickles the work itself. Nor can Dask then search the arguments for futures.
+    """
 
+    def run(version: str, call: bytes) -> Any:
+        import pickle
 
-def _run(call: _Call) -> Any:
-    if call.version != __version__:  # a worker that joined after the start
-        raise GazeprepError(f"a worker runs gazeprep {__version__}, but the driver {call.version}")
-    return call.function(*call.arguments)
+        if (own := __import__("gazeprep").__version__) != version:  # a worker that joined after the start
+            raise ImportError(f"it runs gazeprep {own}, but this is {version}")
+        function, *arguments = pickle.loads(call)
+        return function(*arguments)
+
+    return run
 
 
 @contextmanager
@@ -301,4 +311,10 @@ def _connect(scheduler: str, patience: float) -> Iterator[Workers]:
     try:
         yield Workers(client, patience)
     finally:
+        logging.getLogger("distributed.client").addFilter(_is_no_cancellation)
         client.close()
+
+
+def _is_no_cancellation(record: logging.LogRecord) -> bool:
+    """Closing a client that has lost its scheduler cancels its reconnection, which Dask logs with a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))

@@ -1,3 +1,5 @@
+import importlib
+import logging
 import resource
 import subprocess
 import sys
@@ -75,10 +77,33 @@ def test_tasks_wait_for_a_queued_worker_but_not_for_ever(queue, caplog, monkeypa
         list(workers.map(pow, 2, range(3)))
 
 
-def test_a_scheduler_that_ends_ends_the_tasks(queue, caplog, request):
-    request.addfinalizer(when_logged(caplog, "has no worker", queue.close))
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_scheduler_that_ends_ends_the_tasks(queue, caplog, request, monkeypatch, killed):
+    async def vanish():
+        queue.scheduler.stop()
+        for stream in list(queue.scheduler.client_comms.values()):
+            stream.comm.abort()
+
+    monkeypatch.setattr(logging.getLogger("distributed"), "propagate", True)
+    request.addfinalizer(when_logged(caplog, "has no worker", (lambda: queue.sync(vanish)) if killed else queue.close))
     with connect(None, queue.scheduler_address) as workers, pytest.raises(GazeprepError, match="scheduler was lost"):
         list(workers.map(pow, 2, range(3)))
+    assert not [record for record in caplog.records if record.exc_info and record.name == "distributed.client"]
+
+
+class OnlyOnTheDriver:
+    def __reduce__(self):
+        return importlib.import_module, ("a_plugin_that_workers_lack",)
+
+
+def test_a_worker_with_other_software_is_reported_and_survives(cluster, monkeypatch):
+    """`Workers.require` cannot ask the workers whose jobs are still queued."""
+    with connect(None, cluster) as workers:
+        with pytest.raises(GazeprepError, match=r"a_plugin_that_workers_lack.*install the same"):
+            list(workers.map(pow, OnlyOnTheDriver(), [1]))
+        monkeypatch.setattr("gazeprep.pipeline.cluster.__version__", "9.9")
+        with pytest.raises(GazeprepError, match=r"runs gazeprep 0.*but this is 9\.9"):
+            list(workers.map(pow, OnlyOnTheDriver(), [1]))
 
 
 @pytest.mark.parametrize("hours", ["2h", "0", "nan"])
