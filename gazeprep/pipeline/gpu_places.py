@@ -17,6 +17,7 @@ from gazeprep.errors import GazeprepError
 
 _MOST_PLACES = 4  # processes take turns on a GPU, so more of them gain little
 _BYTES_PER_PLACE = 3 * 2**30
+_COMPUTE_MODE, _EXCLUSIVE_PROCESS = 20, 3  # as cuda.h numbers them
 _held: dict["Gpu", ExitStack] = {}  # this process's places
 
 
@@ -28,16 +29,18 @@ class Gpu:
         number: The N of cuda:N in this process, which depends on CUDA_VISIBLE_DEVICES.
         uuid: Its name in all processes.
         memory: Its whole memory in bytes.
+        is_exclusive: Whether it admits only one process, as many clusters set it to.
     """
 
     number: int
     uuid: str
     memory: int
+    is_exclusive: bool = False
 
     @property
     def places(self) -> int:
         """How many processes may use it."""
-        return min(max(self.memory // _BYTES_PER_PLACE, 1), _MOST_PLACES)
+        return 1 if self.is_exclusive else min(max(self.memory // _BYTES_PER_PLACE, 1), _MOST_PLACES)
 
 
 def visible_gpus() -> list[Gpu]:
@@ -47,14 +50,18 @@ def visible_gpus() -> list[Gpu]:
     except OSError:
         return []
     count, gpus = ctypes.c_int(), []
+    if not hasattr(driver, "cuDeviceGetUuid_v2"):  # older than CUDA 11.4, and so too old for ONNX Runtime
+        return []
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):  # each returns 0 on success
         return []
     for number in range(count.value):
-        handle, uuid, memory = ctypes.c_int(), ctypes.create_string_buffer(16), ctypes.c_size_t()
+        handle, mode = ctypes.c_int(), ctypes.c_int()
+        uuid, memory = ctypes.create_string_buffer(16), ctypes.c_size_t()
         driver.cuDeviceGet(ctypes.byref(handle), number)
         driver.cuDeviceGetUuid_v2(uuid, handle)
         driver.cuDeviceTotalMem_v2(ctypes.byref(memory), handle)
-        gpus.append(Gpu(number, uuid.raw.hex(), memory.value))
+        driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, handle)
+        gpus.append(Gpu(number, uuid.raw.hex(), memory.value, mode.value == _EXCLUSIVE_PROCESS))
     return gpus
 
 
