@@ -1,7 +1,7 @@
 """Revisions of the code that makes rows. A store records them, and a build makes rows of an older one again.
 
 Raise a number with any change that alters the pixels, matrices or labels that this part gives for the same input. A
-reader has its own, `Release.revision`. tests/pipeline/test_pinned.py fails on such a change until the number is raised.
+reader has its own, `Release.revision`. A test fails on such a change until the number is raised.
 A part that is not listed has revision 1.
 A change that concerns only some rows is better made a column of their table, which `pipeline.digests` then takes in.
 """

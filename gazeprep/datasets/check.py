@@ -22,6 +22,7 @@ from gazeprep.datasets.self_checks import Verdict, drop_contradicted
 from gazeprep.datasets.table import Check, Problem, Table
 from gazeprep.media.headers import MediaError
 from gazeprep.media.video_index import video_length
+from gazeprep.options import SelectionOptions
 
 _SHOWN = 10  # lines of each kind in the text; the JSON has them all
 _MOST_THREADS = 8
@@ -185,6 +186,7 @@ class CheckResult:
         ]
 
 
+@SelectionOptions.document
 def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: Any) -> CheckResult:
     """Check a dataset's raw files before a build: what is there, what is damaged, and whether the labels add up.
 
@@ -195,7 +197,7 @@ def check(dataset: str, raw: str | os.PathLike[str] | None = None, **options: An
         dataset: The name of an installed dataset, such as "mpii", or "custom" for your own recordings.
         raw: The release, a folder up to two levels above it, or its archive. The default is `$GAZEPREP_RAW/DATASET`,
             or else `raw/DATASET`.
-        **options: `protocol`, `split`, `subjects`, `cameras`, `stride` and the dataset's own options, as for `build`.
+        **options: The options below, and the dataset's own, as for `build`.
 
     Returns:
         A report to print. It counts each subject's samples and skipped frames. It names bad input, pictures without an

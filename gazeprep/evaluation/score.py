@@ -1,7 +1,6 @@
 """`gazeprep score`: the errors of any program's predictions. Needs no torch."""
 
 import logging
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -14,7 +13,7 @@ from gazeprep._util.paths import PathLike
 from gazeprep.errors import UsageError
 from gazeprep.evaluation.comparison import compare
 from gazeprep.evaluation.leaderboard import leaderboard_split, write_leaderboard
-from gazeprep.evaluation.options import CAMERA, FrameOptions
+from gazeprep.evaluation.options import FrameOptions
 from gazeprep.evaluation.predictions import PredictionSource
 from gazeprep.evaluation.results import Evaluation
 from gazeprep.evaluation.scoring import PREDICTION_COLUMNS, ScoredPredictions
@@ -72,7 +71,7 @@ def score(
         store: One store or several.
         frame: The frame of the predictions: "norm" or "crop" for that view's, or "camera" for the real camera's. In a
             store without the normalized view, "norm" follows from the annotated head pose. The default is "camera" for
-            a file that `score` or `evaluate` wrote, and otherwise "norm".
+            a table that `score` or `evaluate` wrote, and otherwise "norm".
         split, subjects, fold: Choose the test rows. By default they are those of all subjects that have a prediction.
         sample_lists: The folder of the lists of MPII's 45,000-sample protocol. Each of their lines counts once. The
             column `mirrored` says which predictions are of mirrored images. Without it, keys in the order of each
@@ -80,7 +79,7 @@ def score(
             the plain pictures, and the report notes that this is not quite the protocol. It also warns if the
             mirrored samples would fit far better unmirrored.
         against: Other predictions, to compare with on the samples that both score.
-        against_frame: Their frame. The default is "camera" for such a file, and otherwise `frame`.
+        against_frame: Their frame. The default is "camera" for such a table, and otherwise `frame`.
         against_stores: Their stores, if those differ.
         leaderboard: A file to write for XGaze's evaluation server. It has a line `pitch,yaw` for each test row, in the
             normalized frame of the annotated pose. Subjects are in the official order, and each goes by frame and
@@ -106,13 +105,12 @@ def score(
             raise UsageError(f"the leaderboard takes the whole {whole} split of one store")
         split = whole
     wanted = FoldOptions(split=split, subjects=subjects, fold=fold, sample_lists=sample_lists)
-    sides = [_prepare(predictions, stores, frames.frame or _known_frame(predictions), wanted)]
+    sides = [_prepare(predictions, stores, frames.frame, "norm", wanted)]
     if against is not None:
         other_stores = open_stores(against_stores or stores)
         if len(other_stores) != len(stores):
             raise UsageError("give the other model as many stores as this one, in the same order")
-        other_frame = frames.against_frame or _known_frame(against) or frames.frame
-        sides.append(_prepare(against, other_stores, other_frame, wanted))
+        sides.append(_prepare(against, other_stores, frames.against_frame, frames.frame or "norm", wanted))
     elif against_stores or against_frame:
         raise UsageError("--against-store and --against-frame describe another model, so they need --against")
 
@@ -144,21 +142,11 @@ def score(
 
 
 def _prepare(
-    predictions: PredictionsLike, stores: list[Store], frame: str | None, wanted: FoldOptions
+    predictions: PredictionsLike, stores: list[Store], frame: str | None, usual_frame: str, wanted: FoldOptions
 ) -> tuple[PredictionSource, list[TestSelection]]:
     if not isinstance(predictions, PredictionSource):
-        predictions = PredictionTable(predictions, stores, frame or "norm")
+        predictions = PredictionTable(predictions, stores, frame, usual_frame)
     return predictions, choose_test_rows(stores, wanted, predictions.untested, predictions.why_untested)
-
-
-def _known_frame(predictions: PredictionsLike) -> str | None:
-    """The frame of a file that gazeprep wrote, or None for any other predictions."""
-    is_ours = isinstance(predictions, str | os.PathLike) and _has_our_header(Path(predictions).expanduser())
-    return CAMERA if is_ours else None
-
-
-def _has_our_header(file: Path) -> bool:
-    return starts_with(file, ",".join(PREDICTION_COLUMNS).encode())
 
 
 def _file_names(stores: list[Store]) -> list[str]:
@@ -169,7 +157,7 @@ def _file_names(stores: list[Store]) -> list[str]:
 def _is_beside_predictions(file: Path) -> bool:
     """Where there is no ledger, the header of the predictions tells that a store's three files are an evaluation's."""
     name = file.name.rsplit(".", 2)[0]
-    return _has_our_header(file.with_name(name + _ENDINGS[1]))
+    return starts_with(file.with_name(name + _ENDINGS[1]), ",".join(PREDICTION_COLUMNS).encode())
 
 
 def _write(scored: list[ScoredPredictions], output: Output, name: str) -> list[str]:

@@ -34,7 +34,7 @@ from gazeprep.training.columns import POSE_COLUMNS, pose_cells
 from gazeprep.training.selection import TestSelection
 from gazeprep.view_table import get_view
 
-PREDICTION_COLUMNS = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
+PREDICTION_COLUMNS: tuple[str, ...] = ("key", "status", *POSE_COLUMNS, "gaze_error_deg", "head_error_deg")
 _SCREEN_COLUMNS = ("screen_x_px", "screen_y_px", "screen_error_px", "screen_error_cm")
 _ERRORS = ["gaze_degrees", "head_degrees", "screen_px", "screen_cm"]
 _KEY_FAULTS = {

@@ -13,14 +13,18 @@ from gazeprep._util.paths import PathLike
 from gazeprep._util.sheet import column_name, read_clean_table, read_sheet
 from gazeprep.datasets.custom.columns import GROUPS
 from gazeprep.errors import GazeprepError, UsageError
+from gazeprep.evaluation.options import CAMERA
 from gazeprep.evaluation.predictions import Predictions, PredictionSource, frame_rotations
+from gazeprep.evaluation.scoring import PREDICTION_COLUMNS
 from gazeprep.geometry import angle_between, pitchyaw_to_gaze, pitchyawroll_to_head, rotvec_to_matrix, unit
 from gazeprep.store.reader import RowSpan, Store
 from gazeprep.training.selection import TestSelection
 
 _GAZE_GROUPS = ("gaze_vector", "gaze_rad", "gaze_deg")
 _HEAD_GROUPS = ("head_rotvec", "head_rad", "head_deg")
-_NUMBERS = ("mirrored", *(name for group in (*_GAZE_GROUPS, *_HEAD_GROUPS) for name in GROUPS[group]))
+_WRITTEN_NUMBERS = set(PREDICTION_COLUMNS) - {"key", "status"}  # a table that has them all is one of gazeprep's
+_POSE_NUMBERS = {name for group in (*_GAZE_GROUPS, *_HEAD_GROUPS) for name in GROUPS[group]}
+_NUMBERS = sorted({"mirrored"} | _POSE_NUMBERS | _WRITTEN_NUMBERS)
 _SAME_GAZE = np.radians(1)  # two forms of one direction may each be rounded
 # A table's columns, and a function that says where a row is, such as "line 7".
 Columns = tuple[dict[str, Array], Callable[[Any], str]]
@@ -32,7 +36,8 @@ class PredictionTable(PredictionSource):
     Args:
         table: A DataFrame, or the path of a table file.
         stores: The stores that are to be scored.
-        frame: The frame of the predictions.
+        frame: The frame of the predictions, if it is stated. A table that gazeprep wrote is in the camera's.
+        usual_frame: The frame of any other table, if none is stated.
 
     Raises:
         GazeprepError: A column is missing, a cell is no number, or a store has none of the keys.
@@ -40,7 +45,7 @@ class PredictionTable(PredictionSource):
 
     why_untested = "that have no prediction"
 
-    def __init__(self, table: pd.DataFrame | PathLike, stores: Sequence[Store], frame: str):
+    def __init__(self, table: pd.DataFrame | PathLike, stores: Sequence[Store], frame: str | None, usual_frame: str):
         if isinstance(table, pd.DataFrame):
             self.name = "predictions"
             self._columns, self._place = _read_frame(table)
@@ -49,7 +54,7 @@ class PredictionTable(PredictionSource):
             self._columns, self._place = _read_file(Path(self.name))
         else:
             raise UsageError(f"predictions must be a DataFrame or the path of a table, not {type(table).__name__}")
-        self._frame = frame
+        self._frame = frame or (CAMERA if self._columns.keys() >= _WRITTEN_NUMBERS else usual_frame)
         self._gaze, self._pitchyaw = self._read_gaze()
         self._head = self._read_head()
         self._mirrored = self._read_mirrored()

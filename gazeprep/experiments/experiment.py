@@ -131,7 +131,7 @@ def experiment(
         workers: How many local workers build the stores.
         scheduler: The address of a Dask scheduler that builds them instead.
         device: Where models are trained and scored: "cpu", "cuda", "cuda:N" or "mps"; by default an NVIDIA GPU, if one
-            works. With "cpu" or "mps", face detectors run on the CPU.
+            works. With "cpu" or "mps", face detectors run on the CPU, and otherwise on any GPU that works.
         progress: Whether to show progress bars.
 
     Returns:

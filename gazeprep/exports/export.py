@@ -13,7 +13,7 @@ from gazeprep._util.outputs import output_folder
 from gazeprep._util.paths import PathLike
 from gazeprep._util.progress import progress_bar
 from gazeprep.errors import GazeprepError, UsageError
-from gazeprep.exports.formats import ALL_OPTIONS, FORMATS, ExportOptions
+from gazeprep.exports.formats import ALL_OPTIONS, FORMATS, ExportOptions, GazeHubOptions, H5Options
 from gazeprep.exports.samples import Faces, Samples, rules_of
 from gazeprep.store.reader import Store, open_store, select_spans
 from gazeprep.view_table import EYE_VIEWS
@@ -61,7 +61,8 @@ class Export:
         return f"{written}{left_out}\n{self.path}"
 
 
-@ExportOptions.document
+@GazeHubOptions.document
+@H5Options.document
 def export(store: PathLike | Store, out: PathLike, format: str, *, progress: bool = True, **given: Any) -> Export:
     """Write the good rows of a store in a format that other trainers read.
 

@@ -166,7 +166,10 @@ def _require_same_recipe(store: Store, recipe: Recipe) -> None:
         named = [f"{name} is {_shown(old)} there, not {_shown(new)}" for name, (old, new) in differences.items()]
         advice = "Choose another --out, or add --overwrite."
         if differences.keys() <= {"subjects", "splits"}:
-            advice = f"To add to it, name its own as well, or none; their raw data may be gone. {advice}"
+            advice = (
+                "To add subjects or splits, also name those that the store has, or name none. The raw data of the "
+                "store's own rows are not needed. For a separate store choose another --out, or add --overwrite."
+            )
         raise GazeprepError(f"{store.path} has another recipe ({'; '.join(named)}). {advice}")
 
 

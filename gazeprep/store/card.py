@@ -26,7 +26,7 @@ class Card:
     store: str  # its path
     format_version: int
     recipe: dict[str, Any]
-    fingerprint: str
+    fingerprint: str  # a hash of the recipe
     command: str  # the one that builds such a store
     bytes: int
     rows: int
@@ -34,13 +34,13 @@ class Card:
     good: dict[str, int]  # per view
     failed: dict[str, dict[str, int]]  # per view, by status
     skipped: dict[str, int]  # frames that got no row, by reason
-    problems: list[dict[str, Any]]
+    problems: list[dict[str, Any]]  # bad input, each with its file, line, reason and samples lost
     subjects: dict[str, int]  # rows of each, as for cameras and splits
     cameras: dict[str, int]
     splits: dict[str, int]
-    dataset: dict[str, Any]
+    dataset: dict[str, Any]  # its title, licence and citation
     conventions: dict[str, str]
-    versions: dict[str, str | None]
+    versions: dict[str, str | None]  # of the libraries that wrote it
 
     @property
     def bad_input(self) -> bool:
@@ -90,7 +90,12 @@ class Card:
 
 
 def info(store: PathLike | Store) -> Card:
-    """The card of a store, which is given open or by its path."""
+    """Describe a store, which is given open, as a folder or as a zip.
+
+    Returns:
+        Its card: the rows that are usable and those that were lost, by reason; its size, recipe and conventions; the
+        command that builds it; and its dataset's licence and citation.
+    """
     store = open_store(store)
     statuses = {view: _tally(store.read(f"{view}/status"), store.attrs.statuses) for view in store.views}
     counts: dict[str, Counter[str]] = {field: Counter() for field in ("subject", "camera_id", "split")}

@@ -403,7 +403,7 @@ def select_spans(
         present = {getattr(span, field) for of_store in spans for span in of_store}
         if unknown := sorted(set(wanted or ()) - present):
             where = ", ".join(str(store.path) for store in stores)
-            raise StoreError(f"no {field} {', '.join(unknown)} in {where}; there are {', '.join(sorted(present))}")
+            raise StoreError(f"no {field} {', '.join(unknown)} in {where}; choose from {', '.join(sorted(present))}")
     return [
         [
             span

@@ -63,8 +63,10 @@ class Verdict:
 def verify(store: PathLike | Store) -> Verdict:
     """Check every file of a store. If any is damaged, a note beside the store tells the next build what to repair.
 
+    This reads all images and labels. Running the store's `build` or `pull` again repairs the damaged files.
+
     Args:
-        store: The store, or its path.
+        store: The store, its folder or its zip.
 
     Returns:
         The damaged files, with the rows that need them.

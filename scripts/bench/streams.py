@@ -1,4 +1,4 @@
-"""The memory of `predict` over an hour of video."""
+"""The memory of `predict` over twenty minutes of video."""
 
 import multiprocessing
 from collections.abc import Iterator
@@ -20,14 +20,14 @@ _FOV, _FPS = 60, 25
 def run(bench: Bench) -> Iterator[Table]:
     raw = bench.made("live-raw", lambda path: gazeprep.synthesize("mpii", path, subjects=1, frames=8, scale=0.5))
     options = {"fov": _FOV, "detector_model": bench.pack, "landmarks": 5}
-    count = bench.count(90_000, 1000)
+    count = bench.count(30_000, 1000)
     store = bench.made(
         "live-32.zarr", lambda path: gazeprep.build("mpii", raw, path, size=32, workers=1, progress=False)
     )
     tiny = {"backbone": "test_resnet", "pretrained": False, "epochs": 1, "batch_size": 4, "progress": False}
     trained = bench.made("live-run", lambda path: gazeprep.train(store, path, **tiny))
     model = bench.made("live-model", lambda path: gazeprep.export_model(trained, path / "m.onnx")) / "m.onnx"
-    video = bench.made("live-video", lambda path: _film(path, count)) / "long.mp4"
+    video = bench.made(f"live-video-{count}", lambda path: _film(path, count)) / "long.mp4"
     header = ["Source", "MB after a quarter", "MB at the end", "Slope, MB per hour"]
     table = Table(f"Memory of `predict` over {count:,} frames at {_FPS} a second, writing its table", header)
     for name in ("A video, with its overlay", "A camera, for which that file stands in"):

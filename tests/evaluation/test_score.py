@@ -259,7 +259,9 @@ def test_a_run_trains_and_is_scored_by_the_sample_lists(store, lists, tmp_path):
 
 def test_a_file_that_gazeprep_wrote_is_read_in_the_camera_frame(store, tmp_path):
     file = gazeprep.score(raised(store), store, out=tmp_path).files[1]
-    for ours, theirs, frame in [(file, raised(store), None), (raised(store), file, "norm")]:
+    resaved, loaded = tmp_path / "from Excel.csv", pd.read_csv(file)
+    loaded.to_csv(resaved, sep=";", decimal=",", encoding="utf-8-sig", index=False)
+    for ours, theirs, frame in [(file, raised(store), None), (raised(store), file, "norm"), (resaved, loaded, None)]:
         (comparison,) = gazeprep.score(ours, store, frame, against=theirs).comparisons
         assert comparison.gaze_degrees == pytest.approx((ERROR.mean(), ERROR.mean()), abs=1e-3)
     assert gazeprep.score(file, store, "norm").scores[0].preprocessing == "predictions in the norm frame"
