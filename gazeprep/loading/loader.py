@@ -1,13 +1,11 @@
 """Batches that threads decode straight into place, ahead of their use."""
 
 import math
+import operator
 import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ import torch
 from torch.utils.data import ConcatDataset, Dataset, Subset, default_collate
 
 from gazeprep._util.arrays import Array
+from gazeprep._util.threads import in_threads
 from gazeprep.errors import UsageError
 from gazeprep.loading.arguments import require_at_least
 from gazeprep.loading.batches import BatchDataset
@@ -201,7 +200,7 @@ class Loader:
         jobs = (partial(read, order[number * size : (number + 1) * size]) for number in range(start, count))
         if self._transfer:
             jobs = (partial(self._transfer.send, job) for job in jobs)
-        with closing(_run_ahead(jobs, self.threads, self.threads + self.prefetch)) as batches:
+        with closing(in_threads(operator.call, jobs, self.threads, ahead=self.threads + self.prefetch)) as batches:
             for done, batch in enumerate(batches, start + 1):
                 self._next_batch = (epoch, done) if done < count else (epoch + 1, 0)
                 yield self._transfer.receive(batch) if self._transfer else batch
@@ -226,23 +225,6 @@ def _read_in_pass(seed_and_epoch: tuple[int, int], read: Callable[[Array], Any],
         return read(indices)
     finally:
         LOADER_PASS.reset(before)
-
-
-def _run_ahead(jobs: Iterator[Callable[[], Any]], threads: int, ahead: int) -> Generator[Any, None, None]:
-    """The jobs' results in order, with `ahead` more under way. However it ends, its threads have ended before."""
-    if not threads:
-        yield from (job() for job in jobs)
-        return
-    pool = ThreadPoolExecutor(threads, "gazeprep-loader")
-    try:
-        futures = map(pool.submit, jobs)
-        pending = deque(islice(futures, ahead))
-        while pending:
-            result = pending.popleft().result()
-            pending.extend(islice(futures, 1))
-            yield result
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _parts(dataset: Any) -> Iterator[Any]:

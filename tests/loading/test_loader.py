@@ -46,7 +46,7 @@ def keys(batches):
 
 
 def loader_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("gazeprep-loader")]
+    return [thread for thread in threading.enumerate() if thread.name.startswith("gazeprep")]
 
 
 @pytest.mark.parametrize("kind", DATASETS)
