@@ -7,10 +7,11 @@ import math
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from gazeprep._util.durable import publish, sync_file, sync_folder, write_file
 from gazeprep._util.paths import PathLike
@@ -19,7 +20,7 @@ from gazeprep._util.threads import in_threads
 from gazeprep.errors import GazeprepError, StoreError
 from gazeprep.options import PullOptions
 from gazeprep.sharing.archive import Archive
-from gazeprep.sharing.remote import NotFound, Remote, refuse_web_page
+from gazeprep.sharing.remote import NotFound, Refused, Remote, TooLarge, refuse_web_page
 from gazeprep.store.card import terms
 from gazeprep.store.codecs import checksum
 from gazeprep.store.existing import existing_store
@@ -32,7 +33,7 @@ from gazeprep.store.workspace import Workspace, damage_note
 
 log = logging.getLogger(__name__)
 Source = Remote | Archive
-_ROOT = "zarr.json"
+_ROOT, _ZIP_START = "zarr.json", b"PK"
 _TRIES = 3  # for a file that arrives whole but wrong
 _MOST_ROWS, _MOST_FILES, _MOST_ROWS_PER_FILE = 10**9, 10**6, 2**16
 _LARGEST_ROOT, _LARGEST_LABEL_FILE = 2**24, 2**28
@@ -87,7 +88,7 @@ def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any)
         if replaced and not options.overwrite:
             raise GazeprepError(f"{target} is another store. Choose another place, or add --overwrite.")
         folder = target if repairing else workspace.folder / f"pull-{hashlib.sha256(root).hexdigest()[:16]}"
-        _put_root(folder, root if repairing else _as_unfinished(root), scratch)
+        _put_root(folder, root if repairing else _as_unfinished(root, wanted), scratch)
         fetched = _Copy(source, folder, scratch, options.workers).complete(progress)
         if not repairing:
             if replaced:
@@ -105,14 +106,26 @@ def pull(url: PathLike, store: PathLike, *, progress: bool = True, **given: Any)
 
 
 def _open_source(remote: Remote, scratch: Path) -> tuple[Source, bytes]:
+    """The folder or the zip at this address, and its root.
+
+    A zip may have any name. Asked for a file below it, hosts find none, refuse, or send the zip itself.
+    """
+    refusal = None
     if not remote.named_like_zip:
-        with suppress(NotFound):  # it may be a zip by another name
-            return remote, _read_root(remote)
+        try:
+            if not (root := _read_root(remote)).startswith(_ZIP_START):
+                return remote, root
+        except NotFound:
+            pass
+        except (Refused, TooLarge) as error:
+            refusal = error
     try:
         archive = Archive(remote, scratch)
         return archive, _read_root(archive)
     except NotFound:
-        raise GazeprepError(f"there is no store at {remote.shown}: no {_ROOT} is found there") from None
+        raise refusal or GazeprepError(f"there is no store at {remote.shown}: no {_ROOT} is found there") from None
+    except GazeprepError as error:
+        raise refusal or error from None
 
 
 def _read_root(source: Source) -> bytes:
@@ -170,9 +183,10 @@ def _is_copy_of(folder: Path, wanted: Store) -> bool:
     return same_recipe and all(file.is_file() and checksum(file.read_bytes()) == crc for file, crc in files.items())
 
 
-def _as_unfinished(root: bytes) -> bytes:
+def _as_unfinished(root: bytes, store: Store) -> bytes:
     document = json.loads(root)
-    document["attributes"]["gazeprep"]["complete"] = False
+    # An unfinished root of 0.1, which has no `labels`, would be taken to have all the arrays of a new store.
+    document["attributes"]["gazeprep"] |= {"complete": False, "labels": msgspec.to_builtins(store.columns)}
     return json.dumps(document).encode()
 
 

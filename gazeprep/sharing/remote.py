@@ -21,6 +21,10 @@ class NotFound(GazeprepError):
     """The source has no such file."""
 
 
+class Refused(GazeprepError):
+    """A request has failed, and another attempt is pointless."""
+
+
 class TooLarge(GazeprepError):
     """The source sends more bytes than the file can have."""
 
@@ -191,7 +195,7 @@ class Transfer:
         self._last_failure_at = position
         message = f"cannot read {self._shown}: {failure.cause}"
         if failure.lasting:
-            raise GazeprepError(message) from None
+            raise Refused(message) from None
         if failure.wait > LONGEST_WAIT:
             raise GazeprepError(f"{message}, and asks to wait {failure.wait / 60:.0f} minutes. {_RESUME}") from None
         if self._failures == len(PAUSES):

@@ -98,6 +98,14 @@ class Http:
 
     def __init__(self, url: str):
         import aiohttp
+        from yarl import URL
+
+        class Request(aiohttp.ClientRequest):
+            """Quotes what a redirect has left unquoted and must not, such as a space, as browsers do."""
+
+            def __init__(self, method: str, url: URL, **more: Any):
+                quoted = quote(str(url), safe=_URL_SYNTAX, errors="surrogateescape")
+                super().__init__(method, URL(quoted, encoded=True), **more)
 
         self._url = url
         settings = {
@@ -105,6 +113,7 @@ class Http:
             "timeout": aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=READ_SECONDS),
             "trust_env": True,  # for proxies and ~/.netrc
             "requote_redirect_url": False,  # a signature holds only for the link as the host spelt it
+            "request_class": Request,
             "read_bufsize": 2**20,
             # Zenodo asks programs to name themselves. Offsets count the file's own bytes, so it is not to be gzipped.
             "headers": {"User-Agent": f"gazeprep/{__version__}", "Accept-Encoding": "identity"},

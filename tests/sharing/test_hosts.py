@@ -215,6 +215,21 @@ def test_a_web_page_is_named_as_such(server, pulls_whole, page):
         pulls_whole(f"{server.url}/{page.removesuffix('/zarr.json')}")
 
 
+@pytest.mark.parametrize("answer", [400, 403, (302, {"Location": "/a.zip"})])
+def test_a_zip_by_another_name_is_found_whatever_the_host_says_of_files_below_it(server, pulls_whole, answer):
+    answers = {"download": (302, {"Location": "/a.zip"}), "download/zarr.json": answer}
+    server.fault = lambda name, count: answers.get(name)
+    assert pulls_whole(f"{server.url}/download")
+
+
+def test_a_redirect_may_leave_a_space_or_an_accent_unquoted(published, pulls_whole, tmp_path):
+    (tmp_path / "é 1.zip").symlink_to(published / "a.zip")
+    location = "/é 1.zip".encode().decode("latin-1")  # the mock writes headers as Latin-1
+    with serving(tmp_path) as server:
+        server.fault = lambda name, count: (302, {"Location": location}) if name == "a.zip" else None
+        assert pulls_whole(f"{server.url}/a.zip")
+
+
 def test_an_empty_file_is_no_store(tmp_path):
     (tmp_path / "a.zip").touch()
     with serving(tmp_path) as server, pytest.raises(GazeprepError, match="not a store"):

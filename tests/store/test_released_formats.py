@@ -1,6 +1,7 @@
 """Files as a release wrote them, from synthetic faces. Every later release must open them: never write them again."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import zarr
 import gazeprep
 from gazeprep.contact import EyeContactDetector
 from gazeprep.training.inference import infer
+from support.sharing_tools import contents
 from support.stores import arrays, assert_same_arrays
 
 VERSION_1 = Path(__file__).parents[1] / "released" / "1"
@@ -24,6 +26,12 @@ def test_stores_open_whole(name):
     assert_same_arrays(stored, {name: store[name][good] for name in stored})
     assert gazeprep.verify(store).ok and gazeprep.info(store).failed["crop"] == {"missing_file": 1}
     assert [item["key"] for item in gazeprep.GazeDataset(store)] == stored["key"].tolist()
+
+
+def test_a_store_is_pulled_as_it_is(tmp_path):
+    copy = gazeprep.pull(VERSION_1 / "lz4.zip", tmp_path / "copy.zarr", progress=False)
+    with zipfile.ZipFile(VERSION_1 / "lz4.zip") as archive:
+        assert contents(copy) == {name: archive.read(name) for name in archive.namelist()}
 
 
 def test_a_checkpoint_gives_the_answers_it_gave_then():
