@@ -62,7 +62,7 @@ def test_a_detector_build_stays_on_loopback_and_loads_the_runtime_without_teleme
 
 
 def test_a_worker_that_inherits_nothing_from_the_driver_turns_telemetry_off(tmp_path):
-    task = "import pickle; pickle.loads(b'cgazeprep.pipeline.cluster\\n_run\\n.'); import onnxruntime"
+    task = "import pickle; pickle.loads(b'cgazeprep.pipeline.worker\\nwrite_shards\\n.'); import onnxruntime"
     assert run_watched(tmp_path, "-c", task) == {"loaded without telemetry"}
 
 

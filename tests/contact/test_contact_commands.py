@@ -145,14 +145,14 @@ def test_a_rendered_video_goes_to_a_timeline(lab, tmp_path, detector_pack, clust
     assert gone.any()
     framing = build_options(lab.run, detector_pack, 5)
     store = gazeprep.build("custom", table, tmp_path / "s.zarr", stride=3, scheduler=cluster, **framing)
-    with pytest.raises(GazeprepError, match="not the annotations' own"):
+    with pytest.raises(GazeprepError, match="no detector is known to repeat"):
         observe(lab.run, store)
     seen = observe(lab.run, store, ContactOptions(force=True))
     fitted = EyeContactDetector().fit_labels(seen.features, seen.label)
 
     video = shutil.copy(tmp_path / "raw" / "s8p00.mp4", tmp_path / "clip.mp4")
     options = {"fov": FOV, "stride": 3, "detector_model": detector_pack, "landmarks": 5}
-    with pytest.raises(GazeprepError, match="not the annotations' own"):
+    with pytest.raises(GazeprepError, match="no detector is known to repeat"):
         gazeprep.predict(lab.run, video, **options)
     (timeline,) = gazeprep.contact.attention(
         video, tmp_path / "out", run=lab.run, fitted=fitted, force=True, **options

@@ -97,7 +97,7 @@ def test_the_missions_command_on_full_size_frames(tmp_path, monkeypatch, detecto
     monkeypatch.setenv("INSIGHTFACE_HOME", str(tmp_path / "home"))
     command = [sys.executable, "-m", "gazeprep", "build", "xgaze", "--mode", "crop", "--detector", "insightface"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "runs on CPU" in done.stderr and "samples/s" in done.stderr and "crop view: 4 usable" in done.stderr
+    assert "runs on the CPU" in done.stderr and "samples/s" in done.stderr and "crop view: 4 usable" in done.stderr
     assert done.stdout.startswith(str(tmp_path / "stores/xgaze-crop-insightface-256-"))
     batches = list(DataLoader(gazeprep.GazeDataset(done.stdout.strip()), batch_size=2, num_workers=2))
     assert [batch["image"].shape for batch in batches] == [(2, 3, 256, 256)] * 2

@@ -94,7 +94,8 @@ def test_a_released_store_gains_later_arrays_without_decoding(name, rebuild, run
     for store in (path, converted):
         assert known(rebuild(name, store)) == GAINED[name] and run_build.decoded == 0
     difference = gazeprep.diff(released, path)
-    assert difference.same and set(difference.older_than["a"]) == GAINED["eve"] and "a is older" in str(difference)
+    assert difference.same and set(difference.older_than["a"]) == GAINED["eve"]
+    assert "an earlier release wrote a without them" in str(difference)
     assert gazeprep.diff(path, converted).same
 
 
