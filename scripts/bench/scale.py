@@ -44,7 +44,9 @@ def watch(arguments: list, out: Path, stop_after: int | None = None) -> list:
 def run(bench: Bench) -> Iterator[Table]:
     table = Table("Scale", HEADER)
     subjects, frames = bench.count(80, 2), bench.count(525, 5)
-    arguments = ["build", "xgaze", "--raw", full_size.xgaze(bench, subjects, frames, 1), "--codec", "jpeg"]
+    # One view in JPEG, since the build first asks for room for all its rows: 32 GB.
+    raw = full_size.xgaze(bench, subjects, frames, 1)
+    arguments = ["build", "xgaze", "--raw", raw, "--mode", "crop", "--codec", "jpeg"]
     out = bench.fresh("xgaze")
     table.add("XGaze, 6000 x 4000", f"{18 * subjects * frames:,}", *watch([*arguments, "--out", out], out, 4))
     for subjects in (2, 20):
