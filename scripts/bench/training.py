@@ -15,8 +15,11 @@ from bench.harness import Bench, Table, measure, times
 
 
 def run(bench: Bench) -> Iterator[Table]:
+    import torch
+
     from gazeprep.training.devices import choose_device
 
+    torch.set_num_threads(1)  # the figures are per core
     device = str(choose_device(None))
     raw, store, runs = store_and_runs(bench, device)
     yield training_rates(bench, store, runs["crop"], device)
