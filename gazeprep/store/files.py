@@ -1,4 +1,7 @@
-"""A store's files, in a folder or an uncompressed zip. Reads name their offset, so forks and threads can share them."""
+"""A store's files, in a folder or an uncompressed zip. Reads name their offset, so forks and threads can share them.
+
+The files are not mapped into memory: that was no faster, and would crash on a file that shrinks.
+"""
 
 import io
 import os
